@@ -1,0 +1,1 @@
+"""Double/debiased machine learning with a formula interface."""

@@ -1,0 +1,51 @@
+"""Array type names, and the matrix of controls that learners receive."""
+
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy.sparse import csc_array
+
+# Shapes and dtypes are given where an array is declared; the aliases only say what it holds.
+Floats = np.ndarray[Any, Any]
+Ints = np.ndarray[Any, Any]
+Mask = np.ndarray[Any, Any]
+
+T = TypeVar("T")
+
+_DERIVING = threading.RLock()
+
+
+@dataclass(frozen=True, eq=False)
+class Controls:
+    """The expanded controls: finite, in the user's units, without an intercept.
+
+    Attributes
+    ----------
+    dense : ndarray
+        ``(n, p)`` float64 in Fortran order. Never written to. It may have no columns.
+    sparse : scipy.sparse.csc_array or None
+        Further columns that are mostly zero: the terms of factors with many levels.
+    names : tuple of str
+        The dense columns' names, then the sparse ones'.
+    """
+
+    dense: Floats
+    sparse: csc_array | None = None
+    names: tuple[str, ...] = ()
+    _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows, and dense and sparse columns together."""
+        n, p = self.dense.shape
+        return n, p + (0 if self.sparse is None else self.sparse.shape[1])
+
+    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Build something from the controls once, for all the learners that ask by this key."""
+        with _DERIVING:
+            if key not in self._derived:
+                self._derived[key] = build()
+            return self._derived[key]

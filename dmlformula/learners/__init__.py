@@ -1,0 +1,1 @@
+"""Learners: the protocol, the built-in ones and the scikit-learn adapter."""
