@@ -1,5 +1,8 @@
 """Linear learners: least squares, the logit and their penalised forms."""
 
-from .learners import Lasso, Linear
+from .ordinary import Linear
+from .penalised import ElasticNet, Lasso, Ridge
+from .plugin import RLasso
+from .quadratic import QuadraticLasso
 
-__all__ = ["Lasso", "Linear"]
+__all__ = ["ElasticNet", "Lasso", "Linear", "QuadraticLasso", "RLasso", "Ridge"]

@@ -1,0 +1,166 @@
+"""A quadratic in a few dense columns and thousands of sparse ones, solved by iteration."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ...arrays import Floats, Ints
+from ..jit import kernel
+from .active_set import JITTER
+from .solvers import Gram, Penalty, Quadratic, Spectrum
+
+_MOST_CYCLES = 2000
+_MOST_GRADIENTS = 20_000
+# Sweeps between two extrapolations.
+_CYCLE = 6
+
+
+@kernel
+def _sweep(
+    starts: Ints,
+    others: Ints,
+    values: Floats,
+    mean: Floats,
+    diagonal: Floats,
+    bound: Floats,
+    ridge: float,
+    slope: Floats,
+    coef: Floats,
+) -> None:
+    """One round of coordinate descent on A − mm′, keeping the dense part as one running sum."""
+    drift = 0.0
+    for j in range(len(coef)):
+        pull = slope[j] + mean[j] * drift + diagonal[j] * coef[j]
+        excess = abs(pull) - bound[j]
+        new = 0.0 if excess <= 0.0 else (excess if pull > 0.0 else -excess) / (diagonal[j] + ridge)
+        change = new - coef[j]
+        if change != 0.0:
+            coef[j] = new
+            drift += mean[j] * change
+            for k in range(starts[j], starts[j + 1]):
+                slope[others[k]] -= values[k] * change
+
+
+class Bordered(Quadratic):
+    """G = [[corner, border], [border′, A − mm′]] with A sparse; centring it would fill it in."""
+
+    def __init__(self, corner: Floats, border: Floats, sparse: csr_array, mean: Floats) -> None:
+        self.corner, self.border, self.sparse, self.mean = corner, border, sparse, mean
+        self._structure = sparse.indptr.astype(np.int64), sparse.indices.astype(np.int64)
+        self._diagonal = np.maximum(sparse.diagonal() - mean**2, 1e-14 * sparse.diagonal())
+
+    def dense(self) -> Floats:
+        """The whole matrix."""
+        rest = self.sparse.toarray() - np.outer(self.mean, self.mean)
+        return np.block([[self.corner, self.border], [self.border.T, rest]])
+
+    def _times(self, v: Floats) -> Floats:
+        head, tail = v[: len(self.corner)], v[len(self.corner) :]
+        rest = head @ self.border + self.sparse @ tail - self.mean * (self.mean @ tail)
+        return np.concatenate([self.corner @ head + self.border @ tail, rest])
+
+    def step(
+        self, slope: Floats, coef: Floats, penalty: Penalty, loadings: Floats, exact: bool
+    ) -> tuple[Floats, bool]:
+        """Use block descent for a penalty that selects, and conjugate gradients otherwise."""
+        if penalty.l1:
+            return self._descend(slope, coef, penalty, loadings, 1e-6 if exact else 1e-3)
+        tolerance = 1e-11 if exact else 1e-6
+        change, solved = self._conjugate(slope - penalty.l2 * coef, penalty.l2, tolerance)
+        return coef + change, solved
+
+    def _descend(
+        self, slope: Floats, coef: Floats, penalty: Penalty, loadings: Floats, tolerance: float
+    ) -> tuple[Floats, bool]:
+        """Alternate an exact solution for the dense columns with a sweep of the sparse ones."""
+        k, corner = len(self.corner), Gram(self.corner)
+        bound, ridge = penalty.l1 * loadings, penalty.l2 + JITTER
+        settings = *self._structure, self.sparse.data, self.mean, self._diagonal, bound[k:], ridge
+        coef, slope = coef.copy(), slope.copy()
+        for _ in range(_MOST_CYCLES):
+            pull = slope - ridge * coef
+            owed = np.where(coef == 0.0, pull.clip(-bound, bound), np.copysign(bound, coef))
+            if np.abs(pull - owed).max() < tolerance * penalty.l1 + 1e-12:
+                return coef, True
+            trail = [coef]
+            for _ in range(_CYCLE):
+                new = coef.copy()
+                new[:k] = corner.step(slope[:k], coef[:k], penalty, loadings[:k], True)[0]
+                _sweep(*settings, slope[k:] - (new[:k] - coef[:k]) @ self.border, new[k:])
+                slope -= self._times(new - coef)
+                trail.append(coef := new)
+            leap = self._leap(np.array(trail), slope, bound, ridge)
+            coef, slope = coef + leap, slope - self._times(leap)
+        return coef, False
+
+    def _leap(self, trail: Floats, slope: Floats, bound: Floats, ridge: float) -> Floats:
+        """Extrapolate the sweeps (Anderson), and go as far that way as lowers the objective.
+
+        Descent creeps where the dummies of a factor move together against the intercept, or
+        against a control that is constant within levels.
+        """
+        coef, moves = trail[-1], np.diff(trail, axis=0)
+        products = moves @ moves.T
+        if not products.trace():
+            return np.zeros(len(coef))
+        products = products / products.trace() + 1e-12 * np.eye(len(moves))
+        mix = np.linalg.solve(products, np.ones(len(moves)))
+        active = np.flatnonzero(coef)
+        ways = np.zeros((2, len(coef)))
+        ways[0, active] = (mix / mix.sum() @ (trail[1:] - coef))[active]
+        ways[1, active] = moves[-1, active]
+        best, leap = 0.0, np.zeros(len(coef))
+        for way in ways:
+            length, gain = _line_minimum(
+                coef[active],
+                way[active],
+                bound[active],
+                (slope - ridge * coef) @ way,
+                float(way @ (self._times(way) + ridge * way)),
+            )
+            if gain > best:
+                best, leap = gain, length * way
+        return leap
+
+    @cached_property
+    def _corner_spectrum(self) -> Spectrum:
+        whole = Spectrum.of_gram(self.corner)
+        kept = whole.values > 1e-14 * whole.values.max(initial=0.0)
+        return Spectrum(whole.values[kept], whole.vectors[:, kept])
+
+    def _conjugate(self, slope: Floats, l2: float, tolerance: float) -> tuple[Floats, bool]:
+        """Solve (G + l2)d = slope, preconditioned by the corner and the sparse diagonal."""
+        k, ridge = len(self.corner), np.array([l2])
+        change, way, last = np.zeros(len(slope)), np.zeros(len(slope)), np.inf
+        for _ in range(_MOST_GRADIENTS):
+            head = self._corner_spectrum.ridge(slope[:k], ridge)[0]
+            eased = np.concatenate([head, slope[k:] / (self._diagonal + l2)])
+            size = slope @ eased
+            if size < tolerance**2:
+                return change, True
+            way, last = eased + size / last * way, size
+            bent = self._times(way) + l2 * way
+            # All that is left of the slope is rounding, along a dependence among the columns.
+            if way @ bent < 1e-13 * size:
+                return change, size < 1e-12
+            length = size / (way @ bent)
+            change, slope = change + length * way, slope - length * bent
+        return change, False
+
+
+def _line_minimum(
+    coef: Floats, way: Floats, bound: Floats, slope: float, curvature: float
+) -> tuple[float, float]:
+    """The t ≥ 0 that minimises curvature·t²/2 − slope·t + Σ bound·|coef + t·way|, and its gain."""
+    if curvature <= 0.0:
+        return 0.0, 0.0
+    slope -= (bound * np.sign(coef)) @ way
+    crossing = coef * way < 0.0
+    kinks, jumps = -coef[crossing] / way[crossing], 2 * (bound * np.abs(way))[crossing]
+    order = kinks.argsort()
+    # Each piece's own minimum, held to the piece's end: the furthest of them is the minimum.
+    free = (slope - np.append(0.0, jumps[order].cumsum())) / curvature
+    length = max(np.minimum(free, np.append(kinks[order], np.inf)).max(), 0.0)
+    gain = length * (slope - curvature * length / 2) - jumps @ np.maximum(length - kinks, 0.0)
+    return length, gain

@@ -1,0 +1,216 @@
+"""The columns of a linear model, read in place: controls, their products, and sparse terms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from ...arrays import Controls, Floats, Ints
+from ...errors import LearnerError
+from ..jit import kernel
+from .active_set import SUMS
+
+PLAIN = -1
+"""The second member of a term that is a control as it stands."""
+
+# Rows whose running sums stay in the first-level cache while the columns stream past.
+_STRIP = 2048
+# Values in one gathered block, which should stay in cache until it has been multiplied.
+_BLOCK = 2**17
+# Values that one kernel call reads, so that Ctrl-C is heard.
+_CALL = 2**28
+_EPSILON = float(np.finfo(float).eps)
+
+
+@kernel
+def _score(value: float, centre: float, inverse: float, limit: float) -> float:
+    """A control in standard deviations, held within the limit."""
+    z = (value - centre) * inverse
+    z = z if z < limit else limit
+    return z if z > -limit else -limit
+
+
+@kernel
+def _gather(
+    x: Floats, units: Floats, terms: Ints, centre: Floats, rows: Ints, root: Floats, out: Floats
+) -> None:
+    """Copy some rows of each term, less its centre and times the root of the row's weight."""
+    for j in range(len(terms)):
+        a, b, c = terms[j, 0], terms[j, 1], centre[j]
+        if b == PLAIN:
+            for i in range(len(rows)):
+                out[j, i] = (x[a, np.uint64(rows[i])] - c) * root[i]
+            continue
+        ca, sa, la = units[a, 0], units[a, 1], units[a, 2]
+        cb, sb, lb = units[b, 0], units[b, 1], units[b, 2]
+        for i in range(len(rows)):
+            r = np.uint64(rows[i])
+            out[j, i] = (_score(x[a, r], ca, sa, la) * _score(x[b, r], cb, sb, lb) - c) * root[i]
+
+
+@kernel
+def _strip(x: Floats, units: Floats, a: int, b: int, c: float, start: int, out: Floats) -> int:
+    """Write one strip of a centred term to a buffer; return the number of rows."""
+    first = np.uint64(start)
+    count = len(out) if start + len(out) < x.shape[1] else x.shape[1] - start
+    if b == PLAIN:
+        for i in range(np.uint64(count)):
+            out[i] = x[a, first + i] - c
+        return count
+    ca, sa, la = units[a, 0], units[a, 1], units[a, 2]
+    cb, sb, lb = units[b, 0], units[b, 1], units[b, 2]
+    for i in range(np.uint64(count)):
+        out[i] = _score(x[a, first + i], ca, sa, la) * _score(x[b, first + i], cb, sb, lb) - c
+    return count
+
+
+@kernel
+def _combine(
+    x: Floats, units: Floats, terms: Ints, centre: Floats, coef: Floats, strip: Floats, out: Floats
+) -> None:
+    """Add a combination of centred terms to every row."""
+    for start in range(0, x.shape[1], len(strip)):
+        for j in range(len(terms)):
+            b = coef[j]
+            if b != 0.0:
+                count = _strip(x, units, terms[j, 0], terms[j, 1], centre[j], start, strip)
+                for i in range(np.uint64(count)):
+                    out[np.uint64(start) + i] += b * strip[i]
+
+
+@kernel(fastmath=SUMS)
+def _correlate(
+    x: Floats,
+    units: Floats,
+    terms: Ints,
+    centre: Floats,
+    v: Floats,
+    squared: bool,
+    strip: Floats,
+    out: Floats,
+) -> None:
+    """Sum each centred term, or its square, against a vector."""
+    for start in range(0, x.shape[1], len(strip)):
+        for j in range(len(terms)):
+            count = _strip(x, units, terms[j, 0], terms[j, 1], centre[j], start, strip)
+            total = 0.0
+            for i in range(np.uint64(count)):
+                total += v[np.uint64(start) + i] * strip[i] * (strip[i] if squared else 1.0)
+            out[j] += total
+
+
+def inverse_spread(variance: Floats, mean: Floats) -> Floats:
+    """One over each standard deviation; zero for a column that varies by rounding at most."""
+    if not np.isfinite(variance).all():
+        raise LearnerError(
+            "A control or a target is so large that its square overflows. Divide it by a constant."
+        )
+    spread = np.sqrt(np.maximum(variance, 0.0))
+    return 1.0 / np.where(spread > 2 * _EPSILON * np.abs(mean), spread, np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Dense terms, computed as they are read, followed by sparse columns.
+
+    Attributes
+    ----------
+    values : ndarray
+        ``(p, n)``, a view of the dense controls.
+    terms : ndarray
+        ``(k, 2)``: two controls to multiply, or one and ``PLAIN``.
+    units : ndarray
+        ``(p, 3)``: the centre, inverse scale and limit of each control where it enters a product.
+    sparse : scipy.sparse.csc_array or None
+    """
+
+    values: Floats
+    terms: Ints
+    units: Floats
+    sparse: csc_array | None
+
+    @classmethod
+    def of(cls, x: Controls) -> "Columns":
+        """The controls as they stand."""
+        values = np.ascontiguousarray(x.dense.T, dtype=float).view()
+        # Always read-only, so that the kernels are compiled for one type of array.
+        values.flags.writeable = False
+        p = len(values)
+        terms = np.column_stack([np.arange(p, dtype=np.int64), np.full(p, PLAIN)])
+        sparse = None if x.shape[1] == p else csc_array(x.sparse, dtype=float)
+        return cls(values, terms, np.zeros((p, 3)), sparse)
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return self.values.shape[1]
+
+    @property
+    def n_dense(self) -> int:
+        """The number of dense terms."""
+        return len(self.terms)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.n_dense + (0 if self.sparse is None else self.sparse.shape[1])
+
+    def only(self, chosen: Ints) -> "Columns":
+        """Some of the columns, given in ascending order."""
+        if len(chosen) == self.width:
+            return self
+        split = np.searchsorted(chosen, self.n_dense)
+        sparse = None
+        if self.sparse is not None and split < len(chosen):
+            sparse = self.sparse[:, chosen[split:] - self.n_dense]
+        return Columns(self.values, self.terms[chosen[:split]], self.units, sparse)
+
+    def with_products(self, pairs: Ints) -> "Columns":
+        """These columns with some products after the dense ones."""
+        return replace(self, terms=np.concatenate([self.terms, pairs]))
+
+    def blocks(self, count: int) -> Iterator[slice]:
+        """Cut a number of rows into blocks of a size worth gathering."""
+        size = max(_BLOCK // (self.n_dense + 1), 512)
+        return (slice(start, start + size) for start in range(0, count, size))
+
+    def gather(
+        self, rows: Ints, centre: Floats | None = None, root: Floats | None = None, spare: int = 0
+    ) -> Floats:
+        """``(n_dense + spare, rows)``: the centred dense terms times ``root``, and unset space."""
+        out = np.empty((self.n_dense + spare, len(rows)))
+        centre = np.zeros(self.n_dense) if centre is None else centre
+        root = np.ones(len(rows)) if root is None else root
+        _gather(self.values, self.units, self.terms, centre, rows, root, out)
+        return out
+
+    def combine(self, coef: Floats, centre: Floats) -> Floats:
+        """(X − centre)·coef for every row."""
+        out, strip, k = np.zeros(self.n_rows), np.empty(_STRIP), self.n_dense
+        for part in self._calls():
+            terms = self.terms[part]
+            _combine(self.values, self.units, terms, centre[part], coef[part], strip, out)
+        if self.sparse is not None:
+            out += self.sparse @ coef[k:] - centre[k:] @ coef[k:]
+        return out
+
+    def correlate(self, v: Floats, centre: Floats, squared: bool = False) -> Floats:
+        """(X − centre)′v, or the same with the centred values squared."""
+        out, strip, k = np.zeros(self.width), np.empty(_STRIP), self.n_dense
+        for part in self._calls():
+            terms = self.terms[part]
+            _correlate(self.values, self.units, terms, centre[part], v, squared, strip, out[part])
+        if self.sparse is not None:
+            sums, shift = v @ self.sparse, centre[k:]
+            out[k:] = sums - shift * v.sum()
+            if squared:
+                raw = v @ self.sparse.power(2)
+                out[k:] = raw - shift * (sums + out[k:])
+                # What is left of a column that is constant where v is not zero.
+                out[k:][out[k:] < 1e-10 * raw] = 0.0
+        return out
+
+    def _calls(self) -> Iterator[slice]:
+        size = _CALL // self.n_rows + 1
+        return (slice(j, min(j + size, self.n_dense)) for j in range(0, self.n_dense, size))

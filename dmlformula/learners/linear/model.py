@@ -1,0 +1,118 @@
+"""A fitted linear model, and the loop over folds that all the linear learners share."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+from scipy.special import expit
+
+from ...arrays import Controls, Floats, Ints, Mask
+from ...errors import LearnerError
+from ...workers import Workers
+from ..base import Job, Learner
+from .columns import Columns
+
+UNCONVERGED = "the solver did not converge, so its predictions may be poor"
+
+# Below this many values, handing a task to another thread costs more than doing it.
+_SMALL = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """level + (X − centre)·coef, in the columns' own units, through the link and into a range."""
+
+    columns: Columns
+    level: float
+    centre: Floats
+    coef: Floats
+    logistic: bool = False
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    complaint: str = ""
+
+    @classmethod
+    def constant(cls, columns: Columns, value: float) -> "Model":
+        """The model of a target that does not vary."""
+        return cls(columns, value, np.zeros(columns.width), np.zeros(columns.width))
+
+    def predict(self, rows: Ints) -> Floats:
+        """Predict some rows."""
+        # Reading every row in order is as quick as picking out one in eight.
+        if self.columns.sparse is not None or 8 * len(rows) > self.columns.n_rows:
+            index = self.columns.combine(self.coef, self.centre)[rows]
+        else:
+            used = np.flatnonzero(self.coef)
+            columns, index = self.columns.only(used), np.empty(len(rows))
+            for block in columns.blocks(len(rows)):
+                index[block] = self.coef[used] @ columns.gather(rows[block], self.centre[used])
+        index += self.level
+        return expit(index) if self.logistic else index.clip(*self.limits)
+
+
+Models = dict[tuple[int, int], Model]
+"""The model of each fold and target."""
+
+
+def predicting_folds(job: Job) -> list[int]:
+    """The folds that have rows to predict."""
+    return np.flatnonzero(job.folds.test @ job.folds.sizes).tolist()
+
+
+def training_cells(job: Job) -> Mask:
+    """The cells that those folds learn from."""
+    return np.logical_or.reduce(job.folds.train[predicting_folds(job)])
+
+
+def fit_folds(job: Job, fit: Callable[[int], list[Model]]) -> Models:
+    """Call ``fit(fold)``, which fits all the targets, for every fold that has rows to predict."""
+    folds = predicting_folds(job)
+    fitted = zip(folds, job.workers.map(fit, folds), strict=True)
+    return {(k, t): model for k, models in fitted for t, model in enumerate(models)}
+
+
+def fit_each(job: Job, fit: Callable[[int, int], Model]) -> Models:
+    """Call ``fit(fold, target)`` for every target of every fold that has rows to predict."""
+    keys = [(k, t) for k in predicting_folds(job) for t in range(job.targets.shape[1])]
+    return dict(zip(keys, job.workers.map(lambda key: fit(*key), keys), strict=True))
+
+
+class LinearLearner(Learner):
+    """A learner that ends in one linear model for each fold and target."""
+
+    def prepare(self, x: Controls, workers: Workers) -> Columns:
+        """View the controls as columns; nothing is copied."""
+        return Columns.of(x)
+
+    @abstractmethod
+    def models(self, columns: Columns, job: Job) -> Models:
+        """Fit the folds that have rows to predict."""
+
+    def crossfit(self, prepared: Columns, job: Job) -> list[Floats]:
+        """Predict each fold's test rows from its training rows."""
+        if prepared.n_rows * prepared.width < _SMALL:
+            job = replace(job, workers=Workers())
+        models = self.models(prepared, job) if predicting_folds(job) else {}
+        rows = job.workers.map(job.folds.test_rows, range(len(job.folds)))
+        out = [np.empty((len(test), job.targets.shape[1])) for test in rows]
+
+        def predict(key: tuple[int, int]) -> None:
+            fold, target = key
+            out[fold][:, target] = models[key].predict(rows[fold])
+
+        job.workers.map(predict, models)
+        for (fold, target), model in models.items():
+            if model.complaint:
+                job.warn(self, fold, target, model.complaint)
+        return out
+
+    def _check_positive(self, setting: str, most: float = np.inf, hint: str = "") -> None:
+        value = getattr(self, setting)
+        number = isinstance(value, Real) and not isinstance(value, bool)
+        if not (number and 0 < value <= most and value < np.inf):
+            bound = "" if most == np.inf else f" of at most {most:g}"
+            raise LearnerError(
+                f"`{setting}` of `{type(self).__name__}` must be a positive number{bound}, "
+                f"not {value!r}.{hint}"
+            )

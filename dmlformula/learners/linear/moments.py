@@ -1,0 +1,112 @@
+"""Cross-products of each cell's columns and targets, from which any set of cells is pooled."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Floats, Ints, Mask
+from ..base import Job
+from .columns import Columns, inverse_spread
+
+_MEMORY = 768 * 2**20
+# Rows of one task, unless the columns are so many that the partial sums would fill the memory.
+_TASK = 2**15
+
+
+class Moments(NamedTuple):
+    """Weighted moments of the columns and then the targets, over some rows.
+
+    The mean is ``origin + offset``. The origin is a value that the column takes, so a constant
+    column has a scatter of exactly zero and a distant one loses no digits.
+    """
+
+    weight: float
+    origin: Floats
+    offset: Floats
+    scatter: Floats
+    low: Floats
+    high: Floats
+
+
+def suits_moments(columns: Columns, matrices: int) -> bool:
+    """Whether to work on this many cross-product matrices rather than on the rows."""
+    p = columns.width
+    few = p <= 600 or p <= min(columns.n_rows, 2000)
+    return columns.sparse is None and few and 8 * matrices * p * p <= _MEMORY
+
+
+class CellMoments:
+    """The moments of the cells that some fit needs.
+
+    A set's moments are sums over its own cells and never a total less the others, so they do not
+    depend on any other row, not even through rounding.
+    """
+
+    def __init__(self, columns: Columns, job: Job, needed: Mask) -> None:
+        self.columns, self._job = columns, job
+        folds = job.folds
+        self._filled = needed & (folds.sizes > 0)
+        cells = np.flatnonzero(self._filled).tolist()
+        # The narrowest type gets numpy's radix sort.
+        order = folds.cell.astype(np.min_scalar_type(len(needed))).argsort(kind="stable")
+        rows = np.split(order, folds.sizes.cumsum()[:-1])
+        moments = job.workers.map(self._measure, [rows[cell] for cell in cells])
+        self._cells = dict(zip(cells, moments, strict=True))
+
+    def _measure(self, rows: Ints) -> Moments:
+        first, y = rows[:9], self._job.targets.T.take(rows, axis=1)
+        head = np.concatenate([self.columns.gather(first), y[:, :9]])
+        origin = np.sort(head, axis=1)[:, len(first) // 2].copy()
+        size = max(_TASK, 100 * self.columns.width)
+        pieces = [slice(start, start + size) for start in range(0, len(rows), size)]
+        sums = self._job.workers.map(lambda s: self._sums(rows[s], y[:, s], origin), pieces)
+        with np.errstate(over="ignore", invalid="ignore"):
+            total = sum(sums[1:], sums[0])
+            weight, offset = total[-1, -1], total[-1, :-1] / total[-1, -1]
+            scatter = total[:-1, :-1] - offset[:, None] * total[-1, :-1]
+        return Moments(weight, origin, offset, scatter, y.min(axis=1), y.max(axis=1))
+
+    def _sums(self, rows: Ints, y: Floats, origin: Floats) -> Floats:
+        """Cross-products about the origin of the columns, the targets and a constant."""
+        p, weights = self.columns.width, self._job.weights
+        roots = np.ones(len(rows)) if weights is None else np.sqrt(weights[rows])
+        total = np.zeros((len(origin) + 1, len(origin) + 1))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for part in self.columns.blocks(len(rows)):
+                block = self.columns.gather(rows[part], origin, roots[part], spare=len(y) + 1)
+                block[p:-1] = (y[:, part] - origin[p:, None]) * roots[part]
+                block[-1] = roots[part]
+                total += block @ block.T
+        return total
+
+    def pool(self, cells: Mask) -> Moments:
+        """The moments of a set of cells."""
+        parts = [self._cells[cell] for cell in np.flatnonzero(cells & self._filled).tolist()]
+        if len(parts) == 1:
+            return parts[0]
+        weights, origin = np.array([part.weight for part in parts]), parts[0].origin
+        with np.errstate(over="ignore", invalid="ignore"):
+            means = np.array([(part.origin - origin) + part.offset for part in parts])
+            offset = weights @ means / weights.sum()
+            means -= offset
+            scatter = (means.T * weights) @ means
+            for part in parts:
+                scatter += part.scatter
+        low = np.minimum.reduce([part.low for part in parts])
+        high = np.maximum.reduce([part.high for part in parts])
+        return Moments(weights.sum(), origin, offset, scatter, low, high)
+
+
+class Standardised:
+    """A training set's correlations. A constant column or target has none, even with itself."""
+
+    def __init__(self, moments: Moments, width: int) -> None:
+        self.weight, self.low, self.high = moments.weight, moments.low, moments.high
+        self.origin, self.offset = moments.origin, moments.offset
+        self.mean = moments.origin + moments.offset
+        self.inverse = inverse_spread(moments.scatter.diagonal() / moments.weight, self.mean)
+        scale = self.inverse / np.sqrt(moments.weight)
+        self.gram = moments.scatter[:width, :width] * scale[:width]
+        self.gram *= scale[:width, None]
+        self.cross = moments.scatter[width:, :width] * scale[:width] * scale[width:, None]
+        self.varying = np.flatnonzero(self.inverse[:width])

@@ -1,0 +1,78 @@
+"""Squares and pairwise products of the controls: their scale, and the screening of too many."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from ...arrays import Floats, Ints, Mask
+from ...workers import Workers
+from .columns import Columns, inverse_spread
+
+# The expected share of noise among the products that pass the screen.
+_FALSE_DISCOVERIES = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled(Columns):
+    """The controls, with units for their products taken from all rows and from no target.
+
+    Attributes
+    ----------
+    many_valued : ndarray
+        Whether each dense control takes more than two values; if not, its square adds nothing.
+    """
+
+    many_valued: Mask
+
+    @classmethod
+    def measure(cls, columns: Columns, workers: Workers) -> "Scaled":
+        """Standardise each control, and limit it so that no one row can dominate a product."""
+
+        def describe(x: Floats) -> tuple[float, float, bool]:
+            with np.errstate(over="ignore", invalid="ignore"):
+                shifted = x - x[0]
+                offset = shifted.mean()
+                variance = np.square(shifted - offset).mean()
+            other = shifted[(shifted != 0.0).argmax()]
+            return x[0] + offset, variance, ((shifted != 0.0) & (shifted != other)).any()
+
+        mean, variance, many = np.reshape(workers.map(describe, columns.values), (-1, 3)).T
+        # At the fourth root of n, one row's square weighs about as much as all the other rows'.
+        limit = np.full(len(mean), max(4.0, columns.n_rows**0.25))
+        units = np.column_stack([mean, inverse_spread(variance, mean), limit])
+        return cls(columns.values, columns.terms, units, columns.sparse, many > 0)
+
+    @property
+    def varying(self) -> Ints:
+        """The dense controls that are not constant."""
+        return np.flatnonzero(self.units[:, 1])
+
+    def pairs(self, parents: Ints) -> Ints:
+        """The squares and products of some controls, ``(terms, 2)``."""
+        a, b = (parents[side] for side in np.triu_indices(len(parents)))
+        return np.column_stack([a, b])[(a != b) | self.many_valued[a]]
+
+    def screen(self, parents: Ints, rows: Ints, scores: Floats, most: int) -> Ints:
+        """The products that are clearly correlated with weighted residuals that sum to zero.
+
+        The test is robust to heteroskedasticity and the rule is Benjamini and Hochberg's. Few
+        products pass by chance, so cross-validation on the same rows is not misled by them.
+        """
+        controls, (centre, inverse, limit) = self.only(parents), self.units[parents].T.copy()
+        sums, squares = np.zeros((2, len(parents), len(parents)))
+        for part in controls.blocks(len(rows)):
+            z = controls.gather(rows[part], centre)
+            z *= inverse[:, None]
+            z.clip(-limit[0], limit[0], out=z)
+            weighted = z * scores[part]
+            sums += weighted @ z.T
+            weighted *= z
+            # Σ(z_a·z_b·s)² as a symmetric product, since (z_a²·s)(z_b²·s) is the same thing.
+            squares += weighted @ weighted.T
+        pairs = self.pairs(parents)
+        a, b = np.searchsorted(parents, pairs.T)
+        t = np.abs(sums[a, b]) / np.sqrt(np.where(squares[a, b] > 0, squares[a, b], np.inf))
+        ranked = np.sort(t)[::-1][:most]
+        passed = 2 * ndtr(-ranked) * len(t) <= _FALSE_DISCOVERIES * np.arange(1, len(ranked) + 1)
+        return pairs[t >= ranked[passed].min(initial=np.inf) * (1 - 1e-9)]

@@ -1,0 +1,136 @@
+"""The relaxed lasso on the controls, their squares and their pairwise products."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...arrays import Controls, Floats, Ints
+from ...folds import Folds
+from ...workers import Workers
+from ..base import Job
+from .columns import PLAIN, Columns
+from .model import LinearLearner, Model, Models, fit_each
+from .newton import RowFit
+from .products import Scaled
+from .sample import Sample, row_weights
+from .selection import Choice, Choices, Search, cross_validate, fit_chosen, open_source
+from .solvers import Penalty
+
+# All products are held up to this many dense terms, and this many rows times terms squared.
+_MOST_TERMS, _MOST_WORK = 500, 1e11
+# Past that, the controls whose products are screened and the products kept in one round.
+_MOST_PARENTS, _MOST_SCREENED = 100, 200
+# A second round finds products that stronger ones hid; with many rows the first misses few.
+_ROWS_FOR_ONE_ROUND = 100_000
+_BLENDS = (0.0, 0.5, 1.0)
+# Products outnumber the controls, so more of them look useful by chance.
+_PRODUCT_LOADING = 1.3
+# The least share of the penalty that the logit keeps, so that it cannot separate.
+_LEAST_PENALTY = 0.1
+
+
+@dataclass(frozen=True)
+class QuadraticLasso(LinearLearner):
+    """A relaxed lasso on the controls and the squares and products of the dense ones.
+
+    Cross-validation inside each training part chooses the penalty, whether to use products at
+    all, and how far to move towards least squares on the chosen terms. Up to 30 controls (23 at a
+    million rows) every product is a candidate; beyond that they are screened on the training part.
+    A probability gets a logistic lasso on the terms that the linear probability model chose.
+    Predictions of a mean stay within the range of the training targets.
+
+    Examples
+    --------
+    >>> QuadraticLasso().label
+    'quadratic-lasso'
+    """
+
+    name = "quadratic-lasso"
+
+    def prepare(self, x: Controls, workers: Workers) -> Scaled:
+        """Measure the controls' units; products are computed as they are read."""
+        return Scaled.measure(Columns.of(x), workers)
+
+    def models(self, columns: Columns, job: Job) -> Models:
+        """Choose terms by least squares, and refit them by the logit for a probability."""
+        assert isinstance(columns, Scaled)
+        linear, p = replace(job, kind="mean"), len(columns.varying)
+        terms = p * (p + 1) // 2 + columns.many_valued.sum()
+        if terms <= _MOST_TERMS and columns.n_rows * terms**2 <= _MOST_WORK:
+            models, choices = _relaxed(
+                columns.with_products(columns.pairs(columns.varying)), linear
+            )
+        else:
+            models, choices = _screened(columns, linear)
+        if job.kind == "mean":
+            return models
+        return fit_each(job, lambda k, t: _logit(job, k, t, models[k, t], choices[k, t]))
+
+
+def _relaxed(columns: Columns, job: Job) -> tuple[Models, Choices]:
+    """Cross-validate the relaxed lasso, with and without whatever products the columns hold."""
+    product = np.zeros(columns.width, dtype=bool)
+    product[: columns.n_dense] = columns.terms[:, 1] != PLAIN
+    loadings = [_PRODUCT_LOADING, np.inf] if product.any() else [1.0]
+    search = Search(
+        1.0, [np.where(product, loading, 1.0) for loading in loadings], np.array(_BLENDS)
+    )
+    source = open_source(columns, job)
+    choices = cross_validate(source, job, search)
+    return fit_chosen(source, job, search, choices), choices
+
+
+def _screened(columns: Scaled, job: Job) -> tuple[Models, Choices]:
+    """Fit the controls alone, then add for each fold the products that its residuals call for."""
+    models, choices = _relaxed(columns, job)
+    most = int(np.clip(np.sqrt(_MOST_WORK / 25 / columns.n_rows), 20, _MOST_SCREENED))
+
+    def extend(fold: int, target: int) -> Model:
+        folds, model, pairs = job.folds, models[fold, target], np.empty((0, 2), dtype=np.int64)
+        own = Folds(folds.cell, folds.train[[fold]], folds.test[[fold]], folds.part)
+        alone = replace(job, targets=job.targets[:, target, None], folds=own)
+        rows = folds.train_rows(fold)
+        y, weights = job.targets[rows, target], row_weights(job, rows)
+        if y.min() == y.max():
+            return model
+        for _ in range(1 if len(rows) > _ROWS_FOR_ONE_ROUND else 2):
+            residual = (y - model.predict(rows)) / np.ptp(y)
+            scores = weights * (residual - np.average(residual, weights=weights))
+            parents = _parents(columns, model, rows, scores)
+            found = np.union1d(_codes(pairs), _codes(columns.screen(parents, rows, scores, most)))
+            if len(found) == len(pairs):
+                break
+            pairs = np.column_stack(np.divmod(found, 2**32))
+            fitted, chosen = _relaxed(columns.with_products(pairs), alone)
+            model, choices[fold, target] = fitted[0, 0], chosen[0, 0]
+        return model
+
+    return fit_each(job, extend), choices
+
+
+def _codes(pairs: Ints) -> Ints:
+    return pairs[:, 0] * 2**32 + pairs[:, 1]
+
+
+def _parents(columns: Scaled, model: Model, rows: Ints, scores: Floats) -> Ints:
+    """The controls to multiply: those in the model, then those nearest to entering it."""
+    varying = columns.varying
+    if len(varying) <= _MOST_PARENTS:
+        return varying
+    dense, (centre, inverse, _) = columns.only(varying), columns.units[varying].T.copy()
+    spread = np.zeros(columns.n_rows)
+    spread[rows] = scores
+    nearness = np.abs(dense.correlate(spread, centre)) * inverse
+    order = np.lexsort([nearness, np.abs(model.coef[varying]) / inverse])
+    return np.sort(varying[order[-_MOST_PARENTS:]])
+
+
+def _logit(job: Job, fold: int, target: int, linear: Model, choice: Choice) -> Model:
+    """The logistic lasso on a linear model's terms, with the share of the penalty that it kept."""
+    chosen = np.flatnonzero(linear.coef)
+    sample = Sample(linear.columns.only(chosen), job, job.folds.train[fold])
+    fit = RowFit(sample, job.targets[:, target], logistic=True)
+    if fit.spread:
+        kept = max(1 - choice.blend, _LEAST_PENALTY)
+        fit.solve(Penalty(kept * choice.penalty.l1), choice.loadings[chosen])
+    return fit.model()
