@@ -1,0 +1,125 @@
+"""One regression tree, pruned by cross-validation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ...arrays import Floats, Ints
+from ...folds import Folds
+from ..base import Job
+from .binning import BinnedLearner, Bins
+from .deep import CHILD, HELD_FROM, HELD_TO, MASS, TOTAL, Limits, grow_trees
+from .machine import entry
+from .sample import Sample, assemble, fits_of
+from .settings import check_settings, row_limit
+from .splits import mean_of, split_gain
+from .validation import Loss, first_best, inner_fits
+
+# The price of a split, as a share of the root's squared error: from the root alone to a full tree.
+_PRICES = np.geomspace(1, 1e-7, 85)
+# The price where the training part is too small to cross-validate.
+_USUAL_PRICE = 0.01
+_MOST_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Tree(BinnedLearner):
+    """A regression tree with cost-complexity pruning; a probability is the tree on zeros and ones.
+
+    The price of a split is the one with the least squared error in cross-validation inside the
+    training part.
+
+    Parameters
+    ----------
+    min_samples_leaf : int or float, default 7
+        The fewest rows in a leaf; a float is a share of the training rows.
+    max_depth : int, optional
+        The most splits between the root and a leaf.
+    min_samples_split : int or float, default 2
+        The fewest rows in a node that is split.
+
+    Examples
+    --------
+    >>> Tree(min_samples_leaf=20).label
+    'tree(min_samples_leaf=20)'
+    """
+
+    name: ClassVar[str] = "tree"
+
+    min_samples_leaf: int | float = 7
+    max_depth: int | None = None
+    min_samples_split: int | float = 2
+
+    def __post_init__(self) -> None:
+        check_settings(
+            self,
+            min_samples_leaf="count share",
+            max_depth="count none",
+            min_samples_split="two share",
+        )
+
+    def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
+        """Grow and prune a tree for each fold and target."""
+
+        def trace(fit: int, target: int, checked: list[Ints]) -> list[Floats]:
+            inner = job.folds.inner[0]
+            predict, test = self._grow(prepared, job, inner, fit, target), inner.test_rows(fit)
+            losses = [Loss(job, target, rows, test) for rows in checked]
+            return list(np.array([[loss(p) for loss in losses] for p in map(predict, _PRICES)]).T)
+
+        fits = inner_fits(job, _MOST_ROUNDS)
+        tasks = [(fit, target) for fit in fits for target in range(job.targets.shape[1])]
+        traced = job.workers.map(lambda t: trace(*t, [c.rows for c in fits[t[0]]]), tasks)
+        curves: dict[tuple[int, int], list[Floats]] = {}
+        for (fit, target), losses in zip(tasks, traced, strict=True):
+            for check, curve in zip(fits[fit], losses, strict=True):
+                curves.setdefault((check.fold, target), []).append(curve)
+
+        def refit(task: tuple[int, int]) -> Floats:
+            found = curves.get(task)
+            price = _PRICES[first_best(np.sum(found, axis=0))] if found else _USUAL_PRICE
+            return self._grow(prepared, job, job.folds, *task)(price)
+
+        return assemble(job, job.workers.map(refit, fits_of(job)))
+
+    def _grow(
+        self, bins: Bins, job: Job, folds: Folds, fold: int, target: int
+    ) -> Callable[[float], Floats]:
+        """Grow a whole tree, and return its held-out predictions as a function of the price."""
+        sample = Sample.of(bins, job, target, folds.train_rows(fold), folds.test_rows(fold))
+        n = len(sample.target)
+        min_leaf = row_limit(self.min_samples_leaf, n)
+        min_split = max(row_limit(self.min_samples_split, n), 2 * min_leaf)
+        limits = Limits(min_leaf, min_split, row_limit(self.max_depth, n), len(bins.nominal), 0)
+        grown = grow_trees(bins, sample, limits, trees=1, seed=0)
+        root_error = float((sample.weight * np.square(sample.target - sample.mean)).sum())
+        worth, steps = np.empty(len(grown.nodes)), np.empty(len(sample.codes))
+
+        def predict(price: float) -> Floats:
+            _prune(grown.nodes, grown.held_out, price * root_error * (1 + 1e-9), worth, steps)
+            return sample.in_units(steps[n:])
+
+        return predict
+
+
+@entry
+def _prune(nodes: Ints, held_out: Ints, price: float, worth: Floats, steps: Floats) -> None:
+    """Predict from the subtree whose gains most exceed the price of its splits."""
+    # Children come after their parents, so one backward pass values every branch.
+    for i in range(len(nodes) - 1, -1, -1):
+        node, child = nodes[i], nodes[i, CHILD]
+        worth[i] = 0.0
+        if child:
+            left = nodes[child]
+            gain = split_gain(left[TOTAL], left[MASS], node[TOTAL], node[MASS], np.int64(1))
+            worth[i] = max(0.0, gain - price + worth[child] + worth[child + 1])
+    # Going forward, a negative worth marks the nodes below a leaf of the pruned tree.
+    for i in range(len(nodes)):
+        node, child = nodes[i], nodes[i, CHILD]
+        if worth[i] == 0:
+            for at in range(node[HELD_FROM], node[HELD_TO]):
+                steps[held_out[at]] = mean_of(node[TOTAL], node[MASS])
+        if worth[i] <= 0 and child:
+            worth[child] = worth[child + 1] = -1.0
