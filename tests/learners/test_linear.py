@@ -111,14 +111,26 @@ def test_linear_agrees_with_statsmodels(kind, levels):
     assert not complaints
 
 
-def test_raw_powers_give_the_fit_of_orthogonal_polynomials():
-    rng = np.random.default_rng(0)
-    age = rng.uniform(25, 65, 2000)
-    y, folds = np.sin(age / 5) + rng.normal(size=2000), in_turn(2000)
-    train = folds.train_rows(0)
-    expected = np.polynomial.Legendre.fit(age[train], y[train], 9)(age[folds.test_rows(0)])
-    got, _ = run(Linear(), age[:, None] ** np.arange(1, 10), y, folds)
+@pytest.mark.parametrize("levels", [0, 30])
+def test_raw_powers_give_the_fit_of_orthogonal_polynomials(levels):
+    _, dummies, noise, w = draw(2000, 3, levels)
+    age = np.random.default_rng(0).uniform(25, 65, 2000)
+    y, folds = np.sin(age / 5) + noise, in_turn(2000)
+    legendre = np.polynomial.legendre.legvander((age - 45) / 20, 9)
+    a, b, train = standardised(legendre, dummies, folds, w)
+    expected = sk.LinearRegression().fit(a, y[train], w[train]).predict(b)
+    got, complaints = run(Linear(), age[:, None] ** np.arange(1, 10), y, folds, "mean", w, dummies)
     np.testing.assert_allclose(got[0], expected, atol=1e-5)
+    assert not complaints
+
+
+@pytest.mark.parametrize("learner", [Linear(), Lasso()], ids=["linear", "lasso"])
+@both_kinds
+def test_copies_and_constants_change_nothing(learner, kind):
+    x, _, y, _ = draw(300, 6, kind=kind)
+    padded, folds = np.column_stack([x, 3 * x[:, :2] + 1e9, np.full(300, 0.1)]), in_turn(300)
+    got, expected = (run(learner, columns, y, folds, kind)[0] for columns in (padded, x))
+    np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
 def test_separation_warns_unless_it_is_a_rare_level():

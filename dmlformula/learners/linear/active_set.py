@@ -17,7 +17,6 @@ JITTER = 1e-9
 _SLACK = 1e-13
 # Multiplications after which a kernel returns to Python, so that Ctrl-C is heard.
 _WORK = 1e9
-_MOST_CALLS = 1000
 
 SUMS = {"reassoc", "contract"}
 """The only liberties taken with floating point: they let the compiler vectorise a sum."""
@@ -196,7 +195,8 @@ def solve_path(
     coef, out = start.copy(), np.zeros((len(l1), 1 + refit, p))
     space = np.empty((p, p)), np.empty(p, dtype=np.int64), np.empty((4, p))
     done = 0
-    for _ in range(_MOST_CALLS):
+    # Enough for every column to enter many times at each penalty; more would be a cycle.
+    for _ in range(2 + int(50 * len(l1) * p**3 / _WORK)):
         done = _follow(gram, cross, loadings, l1, l2, coef, out, done, *space)
         if done == len(l1):
             return out, True

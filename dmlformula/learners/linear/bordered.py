@@ -1,7 +1,5 @@
 """A quadratic in a few dense columns and thousands of sparse ones, solved by iteration."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -48,14 +46,15 @@ class Bordered(Quadratic):
     def __init__(self, corner: Floats, border: Floats, sparse: csr_array, mean: Floats) -> None:
         self.corner, self.border, self.sparse, self.mean = corner, border, sparse, mean
         self._structure = sparse.indptr.astype(np.int64), sparse.indices.astype(np.int64)
-        self._diagonal = np.maximum(sparse.diagonal() - mean**2, 1e-14 * sparse.diagonal())
+        self.diagonal = np.maximum(sparse.diagonal() - mean**2, 1e-14 * sparse.diagonal())
 
     def dense(self) -> Floats:
         """The whole matrix."""
         rest = self.sparse.toarray() - np.outer(self.mean, self.mean)
         return np.block([[self.corner, self.border], [self.border.T, rest]])
 
-    def _times(self, v: Floats) -> Floats:
+    def times(self, v: Floats) -> Floats:
+        """Gv."""
         head, tail = v[: len(self.corner)], v[len(self.corner) :]
         rest = head @ self.border + self.sparse @ tail - self.mean * (self.mean @ tail)
         return np.concatenate([self.corner @ head + self.border @ tail, rest])
@@ -63,35 +62,26 @@ class Bordered(Quadratic):
     def step(
         self, slope: Floats, coef: Floats, penalty: Penalty, loadings: Floats, exact: bool
     ) -> tuple[Floats, bool]:
-        """Use block descent for a penalty that selects, and conjugate gradients otherwise."""
-        if penalty.l1:
-            return self._descend(slope, coef, penalty, loadings, 1e-6 if exact else 1e-3)
-        tolerance = 1e-11 if exact else 1e-6
-        change, solved = self._conjugate(slope - penalty.l2 * coef, penalty.l2, tolerance)
-        return coef + change, solved
-
-    def _descend(
-        self, slope: Floats, coef: Floats, penalty: Penalty, loadings: Floats, tolerance: float
-    ) -> tuple[Floats, bool]:
         """Alternate an exact solution for the dense columns with a sweep of the sparse ones."""
         k, corner = len(self.corner), Gram(self.corner)
+        tolerance = (1e-6 if exact else 1e-3) * penalty.l1 + 1e-12
         bound, ridge = penalty.l1 * loadings, penalty.l2 + JITTER
-        settings = *self._structure, self.sparse.data, self.mean, self._diagonal, bound[k:], ridge
+        settings = *self._structure, self.sparse.data, self.mean, self.diagonal, bound[k:], ridge
         coef, slope = coef.copy(), slope.copy()
         for _ in range(_MOST_CYCLES):
             pull = slope - ridge * coef
             owed = np.where(coef == 0.0, pull.clip(-bound, bound), np.copysign(bound, coef))
-            if np.abs(pull - owed).max() < tolerance * penalty.l1 + 1e-12:
+            if np.abs(pull - owed).max() < tolerance:
                 return coef, True
             trail = [coef]
             for _ in range(_CYCLE):
                 new = coef.copy()
                 new[:k] = corner.step(slope[:k], coef[:k], penalty, loadings[:k], True)[0]
                 _sweep(*settings, slope[k:] - (new[:k] - coef[:k]) @ self.border, new[k:])
-                slope -= self._times(new - coef)
+                slope -= self.times(new - coef)
                 trail.append(coef := new)
             leap = self._leap(np.array(trail), slope, bound, ridge)
-            coef, slope = coef + leap, slope - self._times(leap)
+            coef, slope = coef + leap, slope - self.times(leap)
         return coef, False
 
     def _leap(self, trail: Floats, slope: Floats, bound: Floats, ridge: float) -> Floats:
@@ -117,30 +107,44 @@ class Bordered(Quadratic):
                 way[active],
                 bound[active],
                 (slope - ridge * coef) @ way,
-                float(way @ (self._times(way) + ridge * way)),
+                float(way @ (self.times(way) + ridge * way)),
             )
             if gain > best:
                 best, leap = gain, length * way
         return leap
 
-    @cached_property
-    def _corner_spectrum(self) -> Spectrum:
-        whole = Spectrum.of_gram(self.corner)
-        kept = whole.values > 1e-14 * whole.values.max(initial=0.0)
-        return Spectrum(whole.values[kept], whole.vectors[:, kept])
+
+class Rotated(Quadratic):
+    """A bordered quadratic with a ridge or no penalty, solved by conjugate gradients.
+
+    Along its eigenvectors the corner is diagonal, so its conditioning costs no iterations.
+    """
+
+    def __init__(self, whole: Bordered, corner: Spectrum) -> None:
+        self._vectors, self.noise = corner.vectors, corner.noise
+        border = corner.vectors.T @ whole.border
+        self._turned = Bordered(np.diag(corner.values), border, whole.sparse, whole.mean)
+        self._diagonal = np.concatenate([corner.values, whole.diagonal])
+
+    def step(
+        self, slope: Floats, coef: Floats, penalty: Penalty, loadings: Floats, exact: bool
+    ) -> tuple[Floats, bool]:
+        """Solve for the change in the rotated coefficients, and turn it back."""
+        (k, rank), slope = self._vectors.shape, slope - penalty.l2 * coef
+        slope = np.concatenate([slope[:k] @ self._vectors, slope[k:]])
+        change, solved = self._conjugate(slope, penalty.l2, 1e-22 if exact else 1e-12)
+        return coef + np.concatenate([self._vectors @ change[:rank], change[rank:]]), solved
 
     def _conjugate(self, slope: Floats, l2: float, tolerance: float) -> tuple[Floats, bool]:
-        """Solve (G + l2)d = slope, preconditioned by the corner and the sparse diagonal."""
-        k, ridge = len(self.corner), np.array([l2])
+        """Solve (G + l2)d = slope, preconditioned by the diagonal."""
         change, way, last = np.zeros(len(slope)), np.zeros(len(slope)), np.inf
         for _ in range(_MOST_GRADIENTS):
-            head = self._corner_spectrum.ridge(slope[:k], ridge)[0]
-            eased = np.concatenate([head, slope[k:] / (self._diagonal + l2)])
+            eased = slope / (self._diagonal + l2)
             size = slope @ eased
-            if size < tolerance**2:
+            if size < max(tolerance, self.noise):
                 return change, True
             way, last = eased + size / last * way, size
-            bent = self._times(way) + l2 * way
+            bent = self._turned.times(way) + l2 * way
             # All that is left of the slope is rounding, along a dependence among the columns.
             if way @ bent < 1e-13 * size:
                 return change, size < 1e-12

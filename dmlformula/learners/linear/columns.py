@@ -14,8 +14,8 @@ from .active_set import SUMS
 PLAIN = -1
 """The second member of a term that is a control as it stands."""
 
-# Rows whose running sums stay in the first-level cache while the columns stream past.
-_STRIP = 2048
+# Rows whose running sums stay in cache while the columns stream past.
+_STRIP = 16384
 # Values in one gathered block, which should stay in cache until it has been multiplied.
 _BLOCK = 2**17
 # Values that one kernel call reads, so that Ctrl-C is heard.
@@ -32,71 +32,51 @@ def _score(value: float, centre: float, inverse: float, limit: float) -> float:
 
 
 @kernel
+def _term(x: Floats, units: Floats, a: int, b: int, row: int) -> float:
+    """One value of a term. The compiler lifts the branch and the units out of loops over rows."""
+    if b == PLAIN:
+        return x[a, row]
+    first = _score(x[a, row], units[a, 0], units[a, 1], units[a, 2])
+    return first * _score(x[b, row], units[b, 0], units[b, 1], units[b, 2])
+
+
+@kernel
 def _gather(
     x: Floats, units: Floats, terms: Ints, centre: Floats, rows: Ints, root: Floats, out: Floats
 ) -> None:
     """Copy some rows of each term, less its centre and times the root of the row's weight."""
     for j in range(len(terms)):
         a, b, c = terms[j, 0], terms[j, 1], centre[j]
-        if b == PLAIN:
-            for i in range(len(rows)):
-                out[j, i] = (x[a, np.uint64(rows[i])] - c) * root[i]
-            continue
-        ca, sa, la = units[a, 0], units[a, 1], units[a, 2]
-        cb, sb, lb = units[b, 0], units[b, 1], units[b, 2]
         for i in range(len(rows)):
-            r = np.uint64(rows[i])
-            out[j, i] = (_score(x[a, r], ca, sa, la) * _score(x[b, r], cb, sb, lb) - c) * root[i]
-
-
-@kernel
-def _strip(x: Floats, units: Floats, a: int, b: int, c: float, start: int, out: Floats) -> int:
-    """Write one strip of a centred term to a buffer; return the number of rows."""
-    first = np.uint64(start)
-    count = len(out) if start + len(out) < x.shape[1] else x.shape[1] - start
-    if b == PLAIN:
-        for i in range(np.uint64(count)):
-            out[i] = x[a, first + i] - c
-        return count
-    ca, sa, la = units[a, 0], units[a, 1], units[a, 2]
-    cb, sb, lb = units[b, 0], units[b, 1], units[b, 2]
-    for i in range(np.uint64(count)):
-        out[i] = _score(x[a, first + i], ca, sa, la) * _score(x[b, first + i], cb, sb, lb) - c
-    return count
+            out[j, i] = (_term(x, units, a, b, np.uint64(rows[i])) - c) * root[i]
 
 
 @kernel
 def _combine(
-    x: Floats, units: Floats, terms: Ints, centre: Floats, coef: Floats, strip: Floats, out: Floats
+    x: Floats, units: Floats, terms: Ints, centre: Floats, coef: Floats, out: Floats
 ) -> None:
     """Add a combination of centred terms to every row."""
-    for start in range(0, x.shape[1], len(strip)):
+    for start in range(0, len(out), _STRIP):
+        stop = start + _STRIP if start + _STRIP < len(out) else len(out)
         for j in range(len(terms)):
-            b = coef[j]
-            if b != 0.0:
-                count = _strip(x, units, terms[j, 0], terms[j, 1], centre[j], start, strip)
-                for i in range(np.uint64(count)):
-                    out[np.uint64(start) + i] += b * strip[i]
+            a, b, c, weight = terms[j, 0], terms[j, 1], centre[j], coef[j]
+            if weight != 0.0:
+                for i in range(np.uint64(start), np.uint64(stop)):
+                    out[i] += weight * (_term(x, units, a, b, i) - c)
 
 
 @kernel(fastmath=SUMS)
 def _correlate(
-    x: Floats,
-    units: Floats,
-    terms: Ints,
-    centre: Floats,
-    v: Floats,
-    squared: bool,
-    strip: Floats,
-    out: Floats,
+    x: Floats, units: Floats, terms: Ints, centre: Floats, v: Floats, squared: bool, out: Floats
 ) -> None:
     """Sum each centred term, or its square, against a vector."""
-    for start in range(0, x.shape[1], len(strip)):
+    for start in range(0, len(v), _STRIP):
+        stop = start + _STRIP if start + _STRIP < len(v) else len(v)
         for j in range(len(terms)):
-            count = _strip(x, units, terms[j, 0], terms[j, 1], centre[j], start, strip)
-            total = 0.0
-            for i in range(np.uint64(count)):
-                total += v[np.uint64(start) + i] * strip[i] * (strip[i] if squared else 1.0)
+            a, b, c, total = terms[j, 0], terms[j, 1], centre[j], 0.0
+            for i in range(np.uint64(start), np.uint64(stop)):
+                centred = _term(x, units, a, b, i) - c
+                total += v[i] * centred * (centred if squared else 1.0)
             out[j] += total
 
 
@@ -187,20 +167,20 @@ class Columns:
 
     def combine(self, coef: Floats, centre: Floats) -> Floats:
         """(X − centre)·coef for every row."""
-        out, strip, k = np.zeros(self.n_rows), np.empty(_STRIP), self.n_dense
+        out, k = np.zeros(self.n_rows), self.n_dense
         for part in self._calls():
             terms = self.terms[part]
-            _combine(self.values, self.units, terms, centre[part], coef[part], strip, out)
+            _combine(self.values, self.units, terms, centre[part], coef[part], out)
         if self.sparse is not None:
             out += self.sparse @ coef[k:] - centre[k:] @ coef[k:]
         return out
 
     def correlate(self, v: Floats, centre: Floats, squared: bool = False) -> Floats:
         """(X − centre)′v, or the same with the centred values squared."""
-        out, strip, k = np.zeros(self.width), np.empty(_STRIP), self.n_dense
+        out, k = np.zeros(self.width), self.n_dense
         for part in self._calls():
             terms = self.terms[part]
-            _correlate(self.values, self.units, terms, centre[part], v, squared, strip, out[part])
+            _correlate(self.values, self.units, terms, centre[part], v, squared, out[part])
         if self.sparse is not None:
             sums, shift = v @ self.sparse, centre[k:]
             out[k:] = sums - shift * v.sum()

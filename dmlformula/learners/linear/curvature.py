@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ...arrays import Floats, Ints
-from .bordered import Bordered
+from .bordered import Bordered, Rotated
 from .sample import Sample
 from .solvers import EPSILON, Gram, Penalty, Quadratic, Spectrum
 
@@ -36,21 +36,26 @@ class Curvature:
         del self._roots
 
     def _build(self, penalty: Penalty) -> Quadratic:
-        if self._columns.sparse is not None:
-            bordered = self._bordered()
-            return Gram(bordered.dense()) if penalty.l1 and len(self.chosen) <= _DENSE else bordered
-        if penalty.l1:
-            return Gram(self._gram())
-        if len(self.chosen) >= len(self._rows):
+        if self._columns.sparse is None:
+            return Gram(self._gram()) if penalty.l1 else self._spectrum(penalty)
+        bordered = self._bordered()
+        if not penalty.l1:
+            return Rotated(bordered, self._spectrum(penalty, bordered.corner))
+        return Gram(bordered.dense()) if len(self.chosen) <= _DENSE else bordered
+
+    def _spectrum(self, penalty: Penalty, gram: Floats | None = None) -> Spectrum:
+        """Decompose the dense columns, from their rows if cross-products would lose too much."""
+        k = self._columns.n_dense
+        if k >= len(self._rows):
             factor = self._wide_factor()
             if penalty.l2:
                 return Spectrum.of_wide(factor)
         else:
-            spectrum = Spectrum.of_gram(self._gram())
+            spectrum = Spectrum.of_gram(self._gram() if gram is None else gram)
             if penalty.l2 or spectrum.well_conditioned:
                 return spectrum
             factor = self._triangle()
-        return Spectrum.of_factor(factor, 2 * EPSILON * np.abs(self._centre) * self._inverse)
+        return Spectrum.of_factor(factor, 2 * EPSILON * np.abs(self._centre * self._inverse)[:k])
 
     def _blocks(self) -> Iterator[tuple[slice, Floats]]:
         """Blocks of the weighted dense columns, with the weighted constant last."""
@@ -68,13 +73,14 @@ class Curvature:
         return sums[:k, :k] * inverse * inverse[:, None] - mean * mean[:, None]
 
     def _wide_factor(self) -> Floats:
-        factor = self._columns.gather(self._rows, self._centre, self._roots).T * self._inverse
-        self.mean = self._roots @ factor
-        return factor - self._roots[:, None] * self.mean
+        k = self._columns.n_dense
+        factor = self._columns.gather(self._rows, self._centre, self._roots).T * self._inverse[:k]
+        self.mean[:k] = mean = self._roots @ factor
+        return factor - self._roots[:, None] * mean
 
     def _triangle(self) -> Floats:
         """The R of a QR decomposition, block by block. Putting the constant first centres it."""
-        scale = np.append(1.0, self._inverse)
+        scale = np.append(1.0, self._inverse[: self._columns.n_dense])
         pile: list[Floats] = []
         for part, block in self._blocks():
             pile.append(np.roll(block, 1, axis=0).T * scale)

@@ -39,8 +39,8 @@ class Model:
 
     def predict(self, rows: Ints) -> Floats:
         """Predict some rows."""
-        # Reading every row in order is as quick as picking out one in eight.
-        if self.columns.sparse is not None or 8 * len(rows) > self.columns.n_rows:
+        # Reading every row in order is as quick as picking out one in three.
+        if self.columns.sparse is not None or 3 * len(rows) > self.columns.n_rows:
             index = self.columns.combine(self.coef, self.centre)[rows]
         else:
             used = np.flatnonzero(self.coef)

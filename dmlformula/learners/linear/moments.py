@@ -7,7 +7,10 @@ import numpy as np
 from ...arrays import Floats, Ints, Mask
 from ..base import Job
 from .columns import Columns, inverse_spread
+from .model import training_cells
 
+# Moments are the quicker for this few columns, and up to the most if rows outnumber them.
+_FEW, _MOST = 600, 2000
 _MEMORY = 768 * 2**20
 # Rows of one task, unless the columns are so many that the partial sums would fill the memory.
 _TASK = 2**15
@@ -26,13 +29,6 @@ class Moments(NamedTuple):
     scatter: Floats
     low: Floats
     high: Floats
-
-
-def suits_moments(columns: Columns, matrices: int) -> bool:
-    """Whether to work on this many cross-product matrices rather than on the rows."""
-    p = columns.width
-    few = p <= 600 or p <= min(columns.n_rows, 2000)
-    return columns.sparse is None and few and 8 * matrices * p * p <= _MEMORY
 
 
 class CellMoments:
@@ -95,6 +91,18 @@ class CellMoments:
         low = np.minimum.reduce([part.low for part in parts])
         high = np.maximum.reduce([part.high for part in parts])
         return Moments(weights.sum(), origin, offset, scatter, low, high)
+
+
+def cell_moments(columns: Columns, job: Job, spare: int = 0) -> CellMoments | None:
+    """The job's moments, or None if it is better done on the rows.
+
+    There must be room for ``spare`` more matrices besides the cells' and a few in passing.
+    """
+    p, needed = columns.width, training_cells(job)
+    few = p <= _FEW or p <= min(columns.n_rows, _MOST)
+    fits = 8 * (needed.sum() + spare + 4) * p * p <= _MEMORY
+    suited = job.kind == "mean" and columns.sparse is None and few and fits
+    return CellMoments(columns, job, needed) if suited else None
 
 
 class Standardised:

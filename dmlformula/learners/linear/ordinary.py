@@ -7,8 +7,8 @@ import numpy as np
 from ...arrays import Mask
 from ..base import Job
 from .columns import Columns
-from .model import LinearLearner, Model, Models, fit_folds, training_cells
-from .moments import CellMoments, Standardised, suits_moments
+from .model import LinearLearner, Model, Models, fit_folds
+from .moments import CellMoments, Standardised, cell_moments
 from .newton import RowFit
 from .paths import moment_model
 from .sample import Sample
@@ -33,9 +33,7 @@ class Linear(LinearLearner):
 
     def models(self, columns: Columns, job: Job) -> Models:
         """Use the cells' cross-products where they hold enough digits, and the rows otherwise."""
-        needed, logistic = training_cells(job), job.kind == "probability"
-        by_cells = not logistic and suits_moments(columns, int(needed.sum()) + 4)
-        moments = CellMoments(columns, job, needed) if by_cells else None
+        moments, logistic = cell_moments(columns, job), job.kind == "probability"
 
         def fit(fold: int) -> list[Model]:
             cells = job.folds.train[fold]

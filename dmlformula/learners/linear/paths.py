@@ -13,7 +13,7 @@ from ..jit import kernel
 from .active_set import SUMS, solve_path
 from .columns import Columns
 from .model import UNCONVERGED, Model
-from .moments import CellMoments, Moments, Standardised, suits_moments
+from .moments import Moments, Standardised, cell_moments
 from .newton import RowFit, log_loss
 from .sample import Sample, row_weights
 from .solvers import Penalty, Spectrum
@@ -22,6 +22,8 @@ from .solvers import Penalty, Spectrum
 _WORST_LOG_LOSS = 11.5
 # The fall in the penalty between the rough fits that lead up to an exact one.
 _STRIDE = 0.4
+# Inner fits held at once: all those of ten folds, or fewer if their rows would fill the memory.
+_MOST_FITS, _ROW_MEMORY, _BYTES_A_ROW = 45, 512 * 2**20, 48
 
 
 class Path(ABC):
@@ -188,10 +190,18 @@ class RowPath(Path):
 class Source:
     """Turns sets of cells into paths and held-out sets, by whichever route is the cheaper."""
 
-    def __init__(self, columns: Columns, job: Job, needed: Mask, matrices: int) -> None:
+    def __init__(self, columns: Columns, job: Job, tuned: bool = True) -> None:
         self._columns, self._job = columns, job
-        by_cells = job.kind == "mean" and suits_moments(columns, int(needed.sum()) + matrices)
-        self._moments = CellMoments(columns, job, needed) if by_cells else None
+        fits = min(len(job.folds.inner[0]), _MOST_FITS) if tuned else 0
+        # Each inner fit holds a matrix, and so may the set on which it is validated.
+        self._moments = cell_moments(columns, job, spare=2 * fits)
+
+    def capacity(self, variants: int) -> int:
+        """How many training sets to hold at once, each with some paths for every target."""
+        if self._moments is not None:
+            return _MOST_FITS
+        each = _BYTES_A_ROW * self._job.targets.size * variants
+        return min(_MOST_FITS, _ROW_MEMORY // each)
 
     def training(self, cells: Mask) -> Callable[[int, Floats], Path]:
         """Summarise a training set; the result starts a path from a target and loadings."""

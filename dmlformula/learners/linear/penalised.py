@@ -8,8 +8,8 @@ import numpy as np
 from ..base import Job
 from .columns import Columns
 from .model import LinearLearner, Model, Models, fit_folds
-from .paths import Path
-from .selection import Search, cross_validate, fit_chosen, open_source
+from .paths import Path, Source
+from .selection import Search, cross_validate, fit_chosen
 from .solvers import Penalty
 
 # With this many training rows, and this many for each column, the penalty hardly matters.
@@ -41,19 +41,19 @@ class _Penalised(LinearLearner):
         if self.alpha is not None:
             return self._fixed(columns, job, self.alpha)
         search = Search(self._mix(), [np.ones(columns.width)])
-        source = open_source(columns, job)
+        source = Source(columns, job)
         rows = (job.folds.train @ job.folds.sizes).min()
         if job.kind == "probability" and rows >= max(_PLENTY, _PLENTY_EACH * columns.width):
             # The linear probability model's slopes are as noisy as the logit's, and its
             # cross-validation takes one pass over the rows where the logit's takes hundreds.
             linear = replace(job, kind="mean")
-            choices = cross_validate(open_source(columns, linear), linear, search)
+            choices = cross_validate(Source(columns, linear), linear, search)
         else:
             choices = cross_validate(source, job, search)
         return fit_chosen(source, job, search, choices)
 
     def _fixed(self, columns: Columns, job: Job, alpha: float) -> Models:
-        source, logistic = open_source(columns, job, tuned=False), job.kind == "probability"
+        source, logistic = Source(columns, job, tuned=False), job.kind == "probability"
 
         def fit(fold: int) -> list[Model]:
             start = source.training(job.folds.train[fold])

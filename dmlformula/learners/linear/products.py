@@ -27,7 +27,7 @@ class Scaled(Columns):
 
     @classmethod
     def measure(cls, columns: Columns, workers: Workers) -> "Scaled":
-        """Standardise each control, and limit it so that no one row can dominate a product."""
+        """Standardise each control, and limit the pull that a wild value has on a product."""
 
         def describe(x: Floats) -> tuple[float, float, bool]:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -38,8 +38,9 @@ class Scaled(Columns):
             return x[0] + offset, variance, ((shifted != 0.0) & (shifted != other)).any()
 
         mean, variance, many = np.reshape(workers.map(describe, columns.values), (-1, 3)).T
-        # At the fourth root of n, one row's square weighs about as much as all the other rows'.
-        limit = np.full(len(mean), max(4.0, columns.n_rows**0.25))
+        # Near the fourth root of n, one row's square weighs as much as all the other rows'. A
+        # tighter limit spoils a true quadratic in controls with heavy tails.
+        limit = np.full(len(mean), 2 * columns.n_rows**0.25)
         units = np.column_stack([mean, inverse_spread(variance, mean), limit])
         return cls(columns.values, columns.terms, units, columns.sparse, many > 0)
 

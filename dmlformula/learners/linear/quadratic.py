@@ -11,9 +11,10 @@ from ..base import Job
 from .columns import PLAIN, Columns
 from .model import LinearLearner, Model, Models, fit_each
 from .newton import RowFit
+from .paths import Source
 from .products import Scaled
 from .sample import Sample, row_weights
-from .selection import Choice, Choices, Search, cross_validate, fit_chosen, open_source
+from .selection import Choice, Choices, Search, cross_validate, fit_chosen
 from .solvers import Penalty
 
 # All products are held up to this many dense terms, and this many rows times terms squared.
@@ -75,7 +76,7 @@ def _relaxed(columns: Columns, job: Job) -> tuple[Models, Choices]:
     search = Search(
         1.0, [np.where(product, loading, 1.0) for loading in loadings], np.array(_BLENDS)
     )
-    source = open_source(columns, job)
+    source = Source(columns, job)
     choices = cross_validate(source, job, search)
     return fit_chosen(source, job, search, choices), choices
 

@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Floats, Ints
-from ..base import Job
-from .columns import Columns
-from .model import Model, Models, fit_folds, predicting_folds, training_cells
+from ..base import Job, Kind
+from .model import Model, Models, fit_folds, predicting_folds
 from .paths import Path, Source
 from .sample import row_weights
 from .solvers import Penalty
@@ -26,8 +25,8 @@ _CHUNK = 3
 # A search ends this many steps past its best once the loss has risen by a share, or else after
 # the longer wait.
 _PATIENCE, _RISE, _LONG_PATIENCE = 3, 0.01, 10
-# Inner fits held at once: all those of ten folds.
-_MOST_FITS = 45
+# The log loss has no heavy tail, so a rise of this many rows' worth is already clear.
+_RISE_IN_ROWS = 20
 # Losses within this share of each other differ by rounding alone.
 _TIE = 1e-10
 
@@ -67,20 +66,15 @@ class _Track(NamedTuple):
 Choices = dict[tuple[int, int], Choice]
 
 
-def open_source(columns: Columns, job: Job, tuned: bool = True) -> Source:
-    """Summarise the cells that the job's folds learn from."""
-    held = min(len(job.folds.inner[0]), _MOST_FITS) if tuned else 0
-    return Source(columns, job, training_cells(job), 2 * held + 4)
-
-
-def _finished(losses: Floats, rows: int) -> bool:
+def _finished(losses: Floats, rows: int, kind: Kind) -> bool:
     """Whether smaller penalties are not worth trying, given the losses ``(steps, blends)``."""
     curve = losses.min(axis=1)
     least = curve.min()
     if np.isnan(least):
         return True
     since = int((curve[::-1] <= least + _TIE * curve[0]).argmax())
-    if since >= _LONG_PATIENCE or (since >= _PATIENCE and curve[-1] > least * (1 + _RISE)):
+    rise = _RISE if kind == "mean" else min(_RISE, _RISE_IN_ROWS / rows)
+    if since >= _LONG_PATIENCE or (since >= _PATIENCE and curve[-1] > least * (1 + rise)):
         return True
     # The fit has reached least squares: the loss moves by a small part of one row's.
     settled = np.ptp(losses[-_PATIENCE - 1 :], axis=0).max() < 0.05 * least / rows
@@ -94,12 +88,12 @@ def _chunks(count: int, rows: int) -> Iterator[slice]:
     return map(slice, edges, edges[1:])
 
 
-def _groups(job: Job) -> Iterator[list[int]]:
+def _groups(job: Job, most: int) -> Iterator[list[int]]:
     """Gather the folds that have inner rounds, so that no group needs too many fits at once."""
     rounds = job.folds.inner[1]
     group: list[int] = []
     for fold in filter(rounds.__getitem__, predicting_folds(job)):
-        if group and len({fit for k in [*group, fold] for fit, _ in rounds[k]}) > _MOST_FITS:
+        if group and len({fit for k in [*group, fold] for fit, _ in rounds[k]}) > most:
             yield group
             group = []
         group.append(fold)
@@ -152,7 +146,7 @@ def _curves(
         for k, track in going:
             total = sum(losses[k, track, fit] for fit, _ in uses[k])
             curves[k, track] = np.vstack([curves[k, track], total])
-        going = [(k, track) for k, track in going if not _finished(curves[k, track], rows[k])]
+        going = [key for key in going if not _finished(curves[key], rows[key[0]], job.kind)]
         if not going:
             break
     return curves
@@ -172,7 +166,7 @@ def _best(search: Search, curves: list[Floats]) -> Choice:
 def cross_validate(source: Source, job: Job, search: Search) -> Choices:
     """Choose for each fold and target; those that cannot be cross-validated are left out."""
     choices = {}
-    for folds in _groups(job):
+    for folds in _groups(job, source.capacity(len(search.loadings))):
         curves = _curves(source, job, search, folds)
         for k, t in ((k, t) for k in folds for t in range(job.targets.shape[1])):
             own = [curves[k, _Track(t, v)] for v in range(len(search.loadings))]
