@@ -1,23 +1,36 @@
 """Gradient boosting."""
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-import numpy as np
-
-from ...arrays import Floats, Ints
+from ...arrays import Floats
 from ..base import Job
 from .binning import BinnedLearner, Bins
-from .rounds import Booster, Plan
-from .sample import Sample, assemble, fits_of
+from .booster import Booster, Plan
+from .sample import Sample, predict_folds
 from .settings import check_settings, row_limit
-from .validation import TIE, Check, Loss, first_best, inner_fits
+from .validation import TIE, Curve, Loss, validate
 
 # The validation loss is taken whenever the learning rates since the last time sum to this.
 _CHECK_EVERY = 0.3
 # Checks without a new best after which an inner fit stops, beyond a share of the checks so far.
 _PATIENCE, _PATIENCE_SHARE = 4, 0.25
+# The checks' worth of rounds that are run where the training part is too small to validate.
+_UNVALIDATED_CHECKS = 5
+
+
+class Schedule(NamedTuple):
+    """How many rounds and models are fitted."""
+
+    rounds: int
+    """The most rounds."""
+    validations: int
+    """The most rounds of cross-validation for a fold; zero for no early stopping."""
+    stretch: float = 1.0
+    """The final fit's rounds as a multiple of the number that validated best."""
+    models: int = 1
+    """The number of final fits, on their own draws of the rows, that are averaged."""
 
 
 @dataclass(frozen=True)
@@ -73,26 +86,8 @@ class Boosting(BinnedLearner):
 
     def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
         """Boost each fold and target."""
-        curves = self._validate(prepared, job) if self.early_stopping else {}
-
-        def fit(task: tuple[int, int]) -> Floats:
-            fold, target = task
-            rows = job.folds.train_rows(fold), job.folds.test_rows(fold)
-            booster = self._start(prepared, job, target, *rows, job.seed(fold, target))
-            booster.advance(self._rounds(curves.get(task, [])))
-            return booster.predict()
-
-        return assemble(job, job.workers.map(fit, fits_of(job)))
-
-    @property
-    def _stride(self) -> int:
-        return max(1, min(round(_CHECK_EVERY / self.learning_rate), self.n_estimators // 10))
-
-    def _start(
-        self, bins: Bins, job: Job, target: int, train: Ints, test: Ints, seed: int
-    ) -> Booster:
-        sample = Sample.of(bins, job, target, train, test)
-        return Booster(bins, sample, self._plan(len(train)), job.kind == "probability", seed)
+        schedule = Schedule(int(self.n_estimators), validations=10 if self.early_stopping else 0)
+        return boost(prepared, job, self._plan, schedule)
 
     def _plan(self, n: int) -> Plan:
         return Plan(
@@ -101,49 +96,45 @@ class Boosting(BinnedLearner):
             min_leaf=row_limit(self.min_samples_leaf, n),
             max_depth=row_limit(self.max_depth, n),
             max_leaves=row_limit(self.max_leaf_nodes, n),
-            first_use=0.0,
-            later_use=0.0,
         )
 
-    def _validate(self, bins: Bins, job: Job) -> dict[tuple[int, int], list[list[float]]]:
-        fits = inner_fits(job, 5)
-        tasks = [(fit, target) for fit in fits for target in range(job.targets.shape[1])]
-        traced = job.workers.map(lambda t: self._trace(bins, job, *t, fits[t[0]]), tasks)
-        curves: dict[tuple[int, int], list[list[float]]] = {}
-        for (fit, target), losses in zip(tasks, traced, strict=True):
-            for check, curve in zip(fits[fit], losses, strict=True):
-                curves.setdefault((check.fold, target), []).append(curve)
-        return curves
 
-    def _trace(
-        self, bins: Bins, job: Job, fit: int, target: int, checks: list[Check]
-    ) -> list[list[float]]:
-        inner = job.folds.inner[0]
-        test = inner.test_rows(fit)
-        seed = job.seed(fit, target, 1)
-        booster = self._start(bins, job, target, inner.train_rows(fit), test, seed)
-        losses = [Loss(job, target, check.rows, test) for check in checks]
-        curves: list[list[float]] = [[] for _ in checks]
-        best = [0] * len(checks)
-        for step in range(math.ceil(self.n_estimators / self._stride) + 1):
-            live = [
-                i for i, at in enumerate(best) if step <= at * (1 + _PATIENCE_SHARE) + _PATIENCE
-            ]
-            if not live:
-                break
-            booster.advance(self._stride if step else 0)
-            predictions = booster.predict()
-            for i in live:
-                curves[i].append(losses[i](predictions))
-                if curves[i][-1] < curves[i][best[i]] * (1 - TIE):
-                    best[i] = step
-        return curves
+def boost(bins: Bins, job: Job, plan: Callable[[int], Plan], schedule: Schedule) -> list[Floats]:
+    """Cross-fit boosting; ``plan`` says how to grow the trees for a number of training rows."""
+    stride = max(1, min(round(_CHECK_EVERY / plan(1).rate), schedule.rounds // 10))
 
-    def _rounds(self, curves: list[list[float]]) -> int:
-        if not self.early_stopping:
-            return int(self.n_estimators)
-        if not curves:
-            return min(self.n_estimators, 5 * self._stride)
-        longest = max(map(len, curves))
-        pooled = np.sum([curve + curve[-1:] * (longest - len(curve)) for curve in curves], axis=0)
-        return min(int(self.n_estimators), first_best(pooled) * self._stride)
+    def start(sample: Sample, seed: int) -> Booster:
+        return Booster(bins, sample, plan(len(sample.target)), job.kind == "probability", seed)
+
+    def trace(sample: Sample, seed: int, losses: list[Loss]) -> list[Curve]:
+        return _trace(start(sample, seed), losses, stride, schedule.rounds)
+
+    best = validate(bins, job, schedule.validations, trace) if schedule.validations else None
+
+    def predict(sample: Sample, fold: int, target: int) -> Floats:
+        rounds = schedule.rounds
+        if best is not None:
+            checks = best.get((fold, target), _UNVALIDATED_CHECKS)
+            rounds = min(rounds, round(checks * stride * schedule.stretch))
+        # Stream 0 belongs to the inner fits.
+        seeds = [job.seed(fold, target, 1 + model) for model in range(schedule.models)]
+        fitted = job.workers.map(lambda seed: start(sample, seed).advance(rounds), seeds)
+        return sum(fitted[1:], fitted[0]) / schedule.models
+
+    return predict_folds(bins, job, predict)
+
+
+def _trace(booster: Booster, losses: list[Loss], stride: int, rounds: int) -> list[Curve]:
+    """Take each loss every ``stride`` rounds, until that loss has stopped falling."""
+    curves: list[list[float]] = [[] for _ in losses]
+    best = [0] * len(losses)
+    for check in range(-(-rounds // stride) + 1):
+        live = [i for i, at in enumerate(best) if check <= at * (1 + _PATIENCE_SHARE) + _PATIENCE]
+        if not live:
+            break
+        predictions = booster.advance(stride if check else 0)
+        for i in live:
+            curves[i].append(losses[i](predictions))
+            if curves[i][-1] < curves[i][best[i]] * (1 - TIE):
+                best[i] = check
+    return list(curves)

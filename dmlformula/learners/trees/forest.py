@@ -1,6 +1,7 @@
 """The random forest."""
 
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import ClassVar
 
@@ -8,7 +9,7 @@ from ...arrays import Floats
 from ..base import Job
 from .binning import BinnedLearner, Bins
 from .deep import Limits, grow_trees
-from .sample import Sample, assemble, fits_of
+from .sample import Sample, predict_folds
 from .settings import check_settings, feature_count, row_limit
 
 # A forest is grown in up to this many tasks, so that a few folds can keep many cores busy.
@@ -69,10 +70,9 @@ class Forest(BinnedLearner):
 
     def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
         """Grow a forest for each fold and target."""
-        return assemble(job, job.workers.map(lambda f: self._fit(prepared, job, *f), fits_of(job)))
+        return predict_folds(prepared, job, partial(self._predict, prepared, job))
 
-    def _fit(self, bins: Bins, job: Job, fold: int, target: int) -> Floats:
-        sample = Sample.of(bins, job, target, job.folds.train_rows(fold), job.folds.test_rows(fold))
+    def _predict(self, bins: Bins, job: Job, sample: Sample, fold: int, target: int) -> Floats:
         limits = self._limits(len(sample.target), len(bins.nominal))
         trees = int(self.n_estimators)
         tasks = max(1, min(_MOST_TASKS, trees, trees * limits.draws // _TASK_SIZE))

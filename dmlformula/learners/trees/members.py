@@ -6,30 +6,62 @@ from typing import ClassVar
 from ...arrays import Floats
 from ..base import Job, Learner
 from .binning import BinnedLearner, Bins
-from .boosting import Boosting
+from .booster import Plan
+from .boosting import Schedule, boost
 from .forest import Forest
+
+# Rows that one tree is grown on. Beyond this, more rows help more through more trees.
+_MOST_DRAWN = 100_000
+
+
+def _training_rows(job: Job) -> int:
+    return int((job.folds.train @ job.folds.sizes).max(initial=1))
 
 
 @dataclass(frozen=True)
 class StackForest(BinnedLearner):
-    """A small forest whose trees see a bounded number of rows."""
+    """A small forest, whose leaves grow with the data."""
 
     name: ClassVar[str] = "forest"
 
     def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
         """Grow a forest for each fold and target."""
-        return Forest(n_estimators=30, max_samples=30_000).crossfit(prepared, job)
+        n, p = _training_rows(job), len(prepared.nominal)
+        drawn = min(n // 2 + 20, _MOST_DRAWN)
+        forest = Forest(
+            n_estimators=min(max(12_000 // n, 30), 100),
+            min_samples_leaf=max(2, round(drawn ** (1 / 3) * 0.7)),
+            max_features=min(p // 2 + 1, 20 + p // 10),
+            max_samples=drawn,
+        )
+        return forest.crossfit(prepared, job)
 
 
 @dataclass(frozen=True)
 class StackBoosting(BinnedLearner):
-    """Boosting in few, long steps."""
+    """An average of boosted models that take few, long steps and are guarded against noise."""
 
     name: ClassVar[str] = "boosting"
 
     def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
         """Boost each fold and target."""
-        return Boosting(n_estimators=200, learning_rate=0.15).crossfit(prepared, job)
+        n = _training_rows(job)
+        # The guard makes rounds beyond the best cheap in noise, and they remove shrinkage.
+        if n <= 3_000:
+            rate, depth, schedule = 0.5, 3, Schedule(100, validations=4, stretch=2, models=4)
+        elif n <= 30_000:
+            rate, depth, schedule = 0.3, 4, Schedule(200, validations=4, stretch=1.5, models=3)
+        else:
+            rate, depth, schedule = 0.2, 6, Schedule(200, validations=1, stretch=1.25, models=1)
+        plan = Plan(
+            rate=rate,
+            subsample=min(0.6, 2 * _MOST_DRAWN / n) if n > 100 else 0.8,
+            min_leaf=min(max(n // 30, 2), 15),
+            max_depth=depth,
+            max_leaves=2**depth,
+            guarded=True,
+        )
+        return boost(prepared, job, lambda _: plan, schedule)
 
 
 def stack_members() -> tuple[Learner, ...]:

@@ -4,19 +4,30 @@ Held-out rows, and training rows left out of a round, are routed while each tree
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...arrays import Floats, Ints, Mask
-from .binning import MAX_BINS, Bins
+from .guard import NOW, ONCE_USED, noise_gain, remember_cut
 from .machine import add_pair, draw, entry, inner
-from .sample import TARGET_STEPS, WORK_PER_CALL, Sample
-from .splits import COUNT_BITS, COUNT_MASK, best_split, choose_sides, gain_of, mean_of, partition
+from .sample import TARGET_STEPS
+from .splits import (
+    COUNT_BITS,
+    COUNT_MASK,
+    best_split,
+    choose_sides,
+    gain_of,
+    mean_of,
+    partition,
+    position_of,
+    split_gain,
+    split_key,
+)
 
 # The fields of an open leaf: where its fitted rows start, the range of its other rows, its pair,
 # its depth, its best split, and which histogram is its own.
-_FIRST, _OTHER_FROM, _OTHER_TO, _TOTAL, _MASS, _DEPTH, _COLUMN, _KEY, _SLOT = range(9)
+_FIRST, _OTHER_FROM, _OTHER_TO, _TOTAL, _MASS, _DEPTH, _COLUMN, _KEY, SLOT = range(9)
 # Newton's step on the log odds is unbounded in a leaf of near-certain rows.
 _LONGEST_STEP = 4.0
 _MOST_ODDS = 1e12
@@ -24,61 +35,9 @@ _MOST_ODDS = 1e12
 _TILE_ROWS, _TILE_COLUMNS = 2048, 10
 
 
-class Plan(NamedTuple):
-    """How each round's tree is grown. Gains are in units of the gain that noise gives a split."""
-
-    rate: float
-    subsample: float
-    min_leaf: int
-    max_depth: int
-    max_leaves: int
-    first_use: float
-    later_use: float
-
-
-class Booster:
-    """One boosted model, which can be advanced some rounds at a time."""
-
-    def __init__(self, bins: Bins, sample: Sample, plan: Plan, logistic: bool, seed: int) -> None:
-        n, (n_all, p) = len(sample.target), sample.codes.shape
-        self._sample, self._logistic = sample, logistic and sample.spread > 0
-        self._rounds_per_call = max(1, WORK_PER_CALL // (n_all * (p + 4) + int(bins.start[-1])))
-        mean = sample.mean
-        # For log loss the scores are odds, which a leaf multiplies: no row needs an exponential.
-        self._scores = np.full(n_all, mean / (TARGET_STEPS - mean) if self._logistic else mean)
-        best_first = plan.max_leaves < min(2 ** min(plan.max_depth, 62), n // plan.min_leaf)
-        slots = 1 + (plan.max_leaves if best_first else min(plan.max_depth, n // plan.min_leaf))
-        leaves = np.zeros((slots, _SLOT + 1), dtype=np.int64)
-        leaves[:, _SLOT] = np.arange(slots)
-        self._arguments = (
-            *(sample.codes, np.ascontiguousarray(sample.codes.T), bins.start, bins.nominal),
-            *(sample.target, sample.weight, self._logistic, best_first, *plan),
-            *(np.array([seed], dtype=np.uint64), np.full(p, plan.first_use), leaves),
-            *np.empty((2, n_all), dtype=np.uint32),
-            np.empty((n, 2), dtype=np.int64),
-            np.empty((slots, 2 * bins.start[-1]), dtype=np.int64),
-            *np.tile(np.arange(MAX_BINS, dtype=np.uint8), (2, 1)),
-            self._scores,
-        )
-
-    def advance(self, rounds: int) -> None:
-        """Add some trees."""
-        for done in range(0, rounds if self._sample.spread else 0, self._rounds_per_call):
-            _boost(min(self._rounds_per_call, rounds - done), *self._arguments)
-
-    def predict(self) -> Floats:
-        """The predictions for the held-out rows, in the user's units."""
-        scores = self._scores[len(self._sample.target) :]
-        return scores / (1 + scores) if self._logistic else self._sample.in_units(scores)
-
-
 @inner
-def _gradients(target: Ints, weight: Ints, scores: Floats, logistic: bool, pairs: Ints) -> float:
-    """Give each row the pair whose mean over a leaf is Newton's step.
-
-    Returns the gain that a given split would have on average if the gradients were noise.
-    """
-    squares = curvature = 0
+def _gradients(target: Ints, weight: Ints, scores: Floats, logistic: bool, pairs: Ints) -> None:
+    """Give each row the pair whose mean over a leaf is Newton's step."""
     if logistic:
         for row in range(len(target)):
             chance = scores[row] / (1.0 + scores[row])
@@ -89,12 +48,6 @@ def _gradients(target: Ints, weight: Ints, scores: Floats, logistic: bool, pairs
         for row in range(len(target)):
             pairs[row, 0] = weight[row] * np.int64(target[row] - scores[row])
             pairs[row, 1] = (weight[row] << COUNT_BITS) + 1
-    # Scaled to sum as integers, exactly and in vector instructions.
-    scale = len(target) / 2.0**56
-    for row in range(len(target)):
-        squares += np.int64(min(float(pairs[row, 0]) ** 2 * scale / 2.0**20, 2.0**62 / len(target)))
-        curvature += pairs[row, 1] >> COUNT_BITS
-    return squares / scale * 2.0**20 / curvature
 
 
 @inner
@@ -140,15 +93,42 @@ def _fill_histogram(rows: Ints, codes: Ints, start: Ints, pairs: Ints, running: 
 
 @inner
 def _search(
-    leaf: Ints, running: Ints, start: Ints, nominal: Mask, min_leaf: int, toll: Floats, noise: float
+    leaf: Ints,
+    running: Ints,
+    start: Ints,
+    nominal: Mask,
+    min_leaf: int,
+    tolls: Floats,
+    cuts: Ints,
+    noise: float,
 ) -> None:
-    """Note the split whose gain most exceeds its column's toll, if any does."""
+    """Note the split whose gain most exceeds its toll, if any does."""
     best = 0.0
     for j in range(len(nominal)):
         key = best_split(running[2 * start[j] : 2 * start[j + 1]], nominal[j], min_leaf)
-        surplus = gain_of(key) - toll[j] * noise
+        surplus = gain_of(key) - tolls[NOW, j] * noise
         if surplus > best:
             best, leaf[_COLUMN], leaf[_KEY] = surplus, j, key
+    for i in range(1, cuts[0, 0] + 1):
+        at = 2 * (start[cuts[i, 0]] + cuts[i, 1])
+        gain = split_gain(running[at], running[at + 1], leaf[_TOTAL], leaf[_MASS], min_leaf)
+        if gain > best:
+            best, leaf[_COLUMN], leaf[_KEY] = gain, cuts[i, 0], split_key(gain, cuts[i, 1])
+
+
+@inner
+def _leaf_step(total: int, mass: int, also: Ints, pairs: Ints, rate: float, logistic: bool) -> Any:
+    """What a leaf adds to its rows' scores, or multiplies their odds by."""
+    for i in range(len(also)):
+        # Held-out rows come last, and have no gradient.
+        if also[i] >= len(pairs):
+            break
+        total += pairs[also[i], 0]
+        mass += pairs[also[i], 1]
+    step = mean_of(total, mass)
+    if logistic:
+        return math.exp(rate * min(max(step / TARGET_STEPS, -_LONGEST_STEP), _LONGEST_STEP))
+    return rate * step
 
 
 @inner
@@ -175,12 +155,12 @@ def _bring_best_last(leaves: Ints) -> None:
     for i in range(last):
         if leaves[i, _KEY] > leaves[best, _KEY]:
             best = i
-    for field in range(_SLOT + 1):
+    for field in range(SLOT + 1):
         leaves[best, field], leaves[last, field] = leaves[last, field], leaves[best, field]
 
 
 @entry
-def _boost(
+def add_trees(
     rounds: int,
     codes: Ints,
     columns: Ints,
@@ -195,10 +175,10 @@ def _boost(
     min_leaf: int,
     max_depth: int,
     max_leaves: int,
-    first_use: float,
-    later_use: float,
+    guarded: bool,
+    tolls: Floats,
+    cuts: Ints,
     state: Ints,
-    toll: Floats,
     leaves: Ints,
     rows: Ints,
     spare: Ints,
@@ -208,14 +188,15 @@ def _boost(
     goes_left: Ints,
     scores: Floats,
 ) -> None:
-    """Add trees. Without a limit on the leaves they grow depth first, to need few histograms."""
+    """Grow a tree for each round, and move the scores of all rows by its leaves."""
     for _ in range(rounds):
-        noise = _gradients(target, weight, scores, logistic, pairs)
+        _gradients(target, weight, scores, logistic, pairs)
+        noise = noise_gain(pairs) if guarded else 0.0
         n_fitted = _draw_rows(len(target), subsample, state, rows, spare)
-        running = histograms[leaves[0, _SLOT]]
+        running = histograms[leaves[0, SLOT]]
         _fill_histogram(rows[:n_fitted], codes, start, pairs, running)
         _set_leaf(leaves[0], (0, n_fitted, len(rows), running[-2], running[-1], 0))
-        _search(leaves[0], running, start, nominal, min_leaf, toll, noise)
+        _search(leaves[0], running, start, nominal, min_leaf, tolls, cuts, noise)
         n_open = n_leaves = 1
         while n_open:
             if best_first:
@@ -225,17 +206,17 @@ def _boost(
             own = rows[first : first + (mass & COUNT_MASK)]
             others = rows[leaf[_OTHER_FROM] : leaf[_OTHER_TO]]
             if not leaf[_KEY] or n_leaves >= max_leaves:
-                step = rate * mean_of(total, mass)
-                if logistic:
-                    longest = rate * _LONGEST_STEP
-                    step = math.exp(min(max(step / TARGET_STEPS, -longest), longest))
+                also = others if guarded else others[:0]
+                step = _leaf_step(total, mass, also, pairs, rate, logistic)
                 _step(own, step, logistic, scores)
                 _step(others, step, logistic, scores)
                 n_open -= 1
                 continue
 
-            toll[j] = later_use
-            running = histograms[leaf[_SLOT]]
+            tolls[NOW, j] = tolls[ONCE_USED, j]
+            if guarded and not nominal[j]:
+                remember_cut(cuts, j, position_of(leaf[_KEY]))
+            running = histograms[leaf[SLOT]]
             left, left_mass = choose_sides(
                 running[2 * start[j] : 2 * start[j + 1]],
                 every_code,
@@ -257,11 +238,11 @@ def _boost(
             n_open, n_leaves = n_open + 1, n_leaves + 1
             if depth < max_depth and n_leaves < max_leaves:
                 # Only the smaller child is counted; the larger is what remains of the parent.
-                counted = histograms[sibling[_SLOT]]
+                counted = histograms[sibling[SLOT]]
                 own = rows[small[_FIRST] : small[_FIRST] + (small[_MASS] & COUNT_MASK)]
                 _fill_histogram(own, codes, start, pairs, counted)
                 for i in range(len(running)):
                     running[i] -= counted[i]
                 for child in range(n_open - 2, n_open):
-                    running = histograms[leaves[child, _SLOT]]
-                    _search(leaves[child], running, start, nominal, min_leaf, toll, noise)
+                    running = histograms[leaves[child, SLOT]]
+                    _search(leaves[child], running, start, nominal, min_leaf, tolls, cuts, noise)

@@ -1,5 +1,7 @@
 """The rows of one fit, with the target and the weights as integers."""
 
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,6 +58,11 @@ class Sample:
         return cls(codes, steps, _integer_weights(weights), low, spread)
 
     @property
+    def columns(self) -> Ints:
+        """A transposed copy of the codes, in which a pass over one column reads no other."""
+        return np.ascontiguousarray(self.codes.T)
+
+    @property
     def mean(self) -> float:
         """The weighted mean of the training targets, in steps."""
         return int(self.weight @ self.target) / int(self.weight.sum())
@@ -72,16 +79,25 @@ def _integer_weights(weights: Floats) -> Ints:
     return np.maximum(np.rint(relative * (_TOTAL_WEIGHT // bound)), 1).astype(np.int64)
 
 
-def fits_of(job: Job) -> list[tuple[int, int]]:
-    """The folds and targets that have rows to predict."""
-    wanted = np.flatnonzero(job.folds.test @ job.folds.sizes)
-    return [(int(fold), target) for fold in wanted for target in range(job.targets.shape[1])]
+def tested_folds(job: Job) -> list[int]:
+    """The folds that have rows to predict."""
+    return np.flatnonzero(job.folds.test @ job.folds.sizes).tolist()
 
 
-def assemble(job: Job, predictions: list[Floats]) -> list[Floats]:
-    """Arrange one prediction for each of ``fits_of(job)`` as ``crossfit`` returns them."""
-    folds = [np.empty((n, job.targets.shape[1])) for n in job.folds.test @ job.folds.sizes]
-    for (fold, target), values in zip(fits_of(job), predictions, strict=True):
-        usable = values.clip(_MARGIN, 1 - _MARGIN) if job.kind == "probability" else values
-        folds[fold][:, target] = usable
-    return folds
+def predict_folds(
+    bins: Bins, job: Job, predict: Callable[[Sample, int, int], Floats]
+) -> list[Floats]:
+    """Run ``predict(sample, fold, target)`` for each fit, and return what ``crossfit`` does."""
+    folds, n_targets = job.folds, job.targets.shape[1]
+    predictions = [np.empty((n, n_targets)) for n in folds.test @ folds.sizes]
+
+    def run(task: tuple[int, int]) -> None:
+        fold, target = task
+        sample = Sample.of(bins, job, target, folds.train_rows(fold), folds.test_rows(fold))
+        values = predict(sample, fold, target)
+        if job.kind == "probability":
+            values = values.clip(_MARGIN, 1 - _MARGIN)
+        predictions[fold][:, target] = values
+
+    job.workers.map(run, itertools.product(tested_folds(job), range(n_targets)))
+    return predictions

@@ -42,8 +42,24 @@ def split_gain(part: int, part_mass: int, total: int, mass: int, min_leaf: int) 
 
 
 @inner
+def split_key(gain: float, position: int) -> Any:
+    """The bits of a gain, with the last byte replaced so that earlier positions win ties.
+
+    Positive floats order as their bits do, so a search is a maximum of integers, which has no
+    branch to mispredict and compiles to vector instructions.
+    """
+    return (np.float64(gain).view(np.int64) | POSITION_MASK) - position
+
+
+@inner
+def position_of(key: int) -> int:
+    """The position in a key."""
+    return POSITION_MASK - (key & POSITION_MASK)
+
+
+@inner
 def gain_of(key: int) -> Any:
-    """The gain in a key of ``best_split``."""
+    """The gain in a key."""
     return np.int64(key & ~POSITION_MASK).view(np.float64)
 
 
@@ -56,26 +72,18 @@ def _bin_pair(running: Ints, at: int) -> tuple[int, int]:
 
 @inner
 def best_split(running: Ints, nominal: bool, min_leaf: int) -> Any:
-    """Find the best split of one column, and the first of them if several tie.
-
-    The result is a key: the bits of the gain, whose last byte is replaced by the position.
-    Positive floats order as their bits do, so the search is a maximum of integers, which has no
-    branch to mispredict and compiles to vector instructions.
-    """
+    """The key of one column's best split, which is at most ``POSITION_MASK`` if none gains."""
     size = len(running) >> 1
     total, mass = running[2 * size - 2], running[2 * size - 1]
     best = 0
     if nominal:
         for at in range(size):
             part, part_mass = _bin_pair(running, at)
-            gain = np.float64(split_gain(part, part_mass, total, mass, min_leaf))
-            best = max(best, (gain.view(np.int64) | POSITION_MASK) - at)
+            best = max(best, split_key(split_gain(part, part_mass, total, mass, min_leaf), at))
     else:
         for at in range(size - 1):
-            gain = np.float64(
-                split_gain(running[2 * at], running[2 * at + 1], total, mass, min_leaf)
-            )
-            best = max(best, (gain.view(np.int64) | POSITION_MASK) - at)
+            part, part_mass = running[2 * at], running[2 * at + 1]
+            best = max(best, split_key(split_gain(part, part_mass, total, mass, min_leaf), at))
     return best
 
 
@@ -87,7 +95,7 @@ def choose_sides(
 
     ``codes`` holds the code of each running pair.
     """
-    at = POSITION_MASK - (key & POSITION_MASK)
+    at = position_of(key)
     if nominal:
         return _choose_levels(running, codes, at, min_leaf, goes_left)
     # Codes that no training row of the node has go to the nearer side.

@@ -1,24 +1,23 @@
 """One regression tree, pruned by cross-validation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from ...arrays import Floats, Ints
-from ...folds import Folds
 from ..base import Job
 from .binning import BinnedLearner, Bins
 from .deep import CHILD, HELD_FROM, HELD_TO, MASS, TOTAL, Limits, grow_trees
 from .machine import entry
-from .sample import Sample, assemble, fits_of
+from .sample import Sample, predict_folds
 from .settings import check_settings, row_limit
 from .splits import mean_of, split_gain
-from .validation import Loss, first_best, inner_fits
+from .validation import Curve, Loss, validate
 
 # The price of a split, as a share of the root's squared error: from the root alone to a full tree.
-_PRICES = np.geomspace(1, 1e-7, 85)
+_PRICES = np.geomspace(1.01, 1e-7, 85)
 # The price where the training part is too small to cross-validate.
 _USUAL_PRICE = 0.01
 _MOST_ROUNDS = 10
@@ -63,32 +62,20 @@ class Tree(BinnedLearner):
     def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
         """Grow and prune a tree for each fold and target."""
 
-        def trace(fit: int, target: int, checked: list[Ints]) -> list[Floats]:
-            inner = job.folds.inner[0]
-            predict, test = self._grow(prepared, job, inner, fit, target), inner.test_rows(fit)
-            losses = [Loss(job, target, rows, test) for rows in checked]
-            return list(np.array([[loss(p) for loss in losses] for p in map(predict, _PRICES)]).T)
+        def trace(sample: Sample, seed: int, losses: list[Loss]) -> Sequence[Curve]:
+            path = map(self._grow(prepared, sample), _PRICES)
+            return list(zip(*([loss(step) for loss in losses] for step in path), strict=True))
 
-        fits = inner_fits(job, _MOST_ROUNDS)
-        tasks = [(fit, target) for fit in fits for target in range(job.targets.shape[1])]
-        traced = job.workers.map(lambda t: trace(*t, [c.rows for c in fits[t[0]]]), tasks)
-        curves: dict[tuple[int, int], list[Floats]] = {}
-        for (fit, target), losses in zip(tasks, traced, strict=True):
-            for check, curve in zip(fits[fit], losses, strict=True):
-                curves.setdefault((check.fold, target), []).append(curve)
+        best = validate(prepared, job, _MOST_ROUNDS, trace)
 
-        def refit(task: tuple[int, int]) -> Floats:
-            found = curves.get(task)
-            price = _PRICES[first_best(np.sum(found, axis=0))] if found else _USUAL_PRICE
-            return self._grow(prepared, job, job.folds, *task)(price)
+        def predict(sample: Sample, fold: int, target: int) -> Floats:
+            step = best.get((fold, target))
+            return self._grow(prepared, sample)(_USUAL_PRICE if step is None else _PRICES[step])
 
-        return assemble(job, job.workers.map(refit, fits_of(job)))
+        return predict_folds(prepared, job, predict)
 
-    def _grow(
-        self, bins: Bins, job: Job, folds: Folds, fold: int, target: int
-    ) -> Callable[[float], Floats]:
+    def _grow(self, bins: Bins, sample: Sample) -> Callable[[float], Floats]:
         """Grow a whole tree, and return its held-out predictions as a function of the price."""
-        sample = Sample.of(bins, job, target, folds.train_rows(fold), folds.test_rows(fold))
         n = len(sample.target)
         min_leaf = row_limit(self.min_samples_leaf, n)
         min_split = max(row_limit(self.min_samples_split, n), 2 * min_leaf)
@@ -98,7 +85,7 @@ class Tree(BinnedLearner):
         worth, steps = np.empty(len(grown.nodes)), np.empty(len(sample.codes))
 
         def predict(price: float) -> Floats:
-            _prune(grown.nodes, grown.held_out, price * root_error * (1 + 1e-9), worth, steps)
+            _prune(grown.nodes, grown.held_out, price * root_error, worth, steps)
             return sample.in_units(steps[n:])
 
         return predict

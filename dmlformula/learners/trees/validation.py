@@ -1,45 +1,72 @@
 """Cross-validation inside each training part, for the stopping round and the pruning."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats, Ints, Mask
 from ..base import Job
+from .binning import Bins
+from .sample import Sample, tested_folds
 
 # Losses this close are a tie, so that the rounding of a change of units decides nothing.
 TIE = 1e-7
 
-
-class Check(NamedTuple):
-    """One outer fold's use of an inner fit: the rows on which that fold validates it."""
-
-    fold: int
-    rows: Ints
+Loss = Callable[[Floats], float]
+Curve = Sequence[float]
 
 
-def inner_fits(job: Job, most: int) -> dict[int, list[Check]]:
-    """The inner fits that the folds with test rows need, with at most ``most`` for each fold."""
-    folds = job.folds
-    fits: dict[int, list[Check]] = {}
-    for fold in np.flatnonzero(folds.test @ folds.sizes):
-        for fit, cells in folds.inner[1][fold][:most]:
-            fits.setdefault(fit, []).append(Check(int(fold), folds.rows(cells)))
-    return fits
+def validate(
+    bins: Bins, job: Job, most: int, trace: Callable[[Sample, int, list[Loss]], Sequence[Curve]]
+) -> dict[tuple[int, int], int]:
+    """Find the first step along a path of models at which the pooled validation loss is least.
+
+    Parameters
+    ----------
+    most : int
+        The most rounds of validation for each fold.
+    trace : callable
+        Given an inner fit's sample, a seed, and a loss for each outer fold that uses the fit,
+        returns each loss along the path. A curve may stop short, but only by its own values: the
+        other losses read targets that its fold must not see.
+
+    Returns
+    -------
+    dict
+        The step for each fold and target. A fold that cannot be validated is left out.
+    """
+    inner, rounds = job.folds.inner
+    users: dict[int, list[tuple[int, Mask]]] = {}
+    for fold in tested_folds(job):
+        for fit, cells in rounds[fold][:most]:
+            users.setdefault(fit, []).append((fold, cells))
+
+    def run(task: tuple[int, int]) -> Sequence[Curve]:
+        fit, target = task
+        test = inner.test_rows(fit)
+        losses = [_loss(job, target, test, cells) for _, cells in users[fit]]
+        sample = Sample.of(bins, job, target, inner.train_rows(fit), test)
+        return trace(sample, job.seed(fit, target), losses)
+
+    tasks = [(fit, target) for fit in users for target in range(job.targets.shape[1])]
+    curves: dict[tuple[int, int], list[Curve]] = {}
+    for (fit, target), traced in zip(tasks, job.workers.map(run, tasks), strict=True):
+        for (fold, _), curve in zip(users[fit], traced, strict=True):
+            curves.setdefault((fold, target), []).append(curve)
+    return {task: _first_best(found) for task, found in curves.items()}
 
 
-class Loss:
-    """The weighted squared error on some rows, which for a probability is the Brier score."""
-
-    def __init__(self, job: Job, target: int, rows: Ints, predicted_rows: Ints) -> None:
-        self._at = np.searchsorted(predicted_rows, rows)
-        self._truth = job.targets[:, target][rows]
-        self._weights = 1.0 if job.weights is None else job.weights[rows]
-
-    def __call__(self, predictions: Floats) -> float:
-        return float((self._weights * np.square(predictions[self._at] - self._truth)).sum())
+def _loss(job: Job, target: int, predicted: Ints, cells: Mask) -> Loss:
+    """The weighted squared error in some cells, which for a probability is the Brier score."""
+    at = np.flatnonzero(cells[job.folds.cell[predicted]])
+    truth = job.targets[:, target][predicted[at]]
+    weights = 1.0 if job.weights is None else job.weights[predicted[at]]
+    return lambda predictions: float((weights * np.square(predictions[at] - truth)).sum())
 
 
-def first_best(losses: Floats) -> int:
-    """The first position at which the loss is least."""
-    return int(np.argmax(losses <= losses.min() * (1 + TIE)))
+def _first_best(curves: list[Curve]) -> int:
+    pooled = np.zeros(max(map(len, curves)))
+    for curve in curves:
+        pooled[: len(curve)] += curve
+        pooled[len(curve) :] += curve[-1]
+    return int(np.argmax(pooled <= pooled.min() * (1 + TIE)))

@@ -1,0 +1,50 @@
+"""A guard against splits on noise, which lets boosting take long steps and fit signal in full.
+
+Plain boosting keeps noise out by stopping early, which also leaves part of every true effect
+unfitted. That part is shared by the outcome and the treatment, and so biases the estimate. Here a
+split pays a toll for the search that found it, in units of the gain that noise gives one fixed
+split: most for a column not used before, less for a new cut in a used column, and nothing for a
+cut already made, whose effect can therefore be fitted to the end.
+"""
+
+import numpy as np
+
+from ...arrays import Floats, Ints
+from .binning import Bins
+from .machine import inner
+from .splits import COUNT_BITS
+
+# The rows of the tolls: what each column charges now, and what it will once it has been used.
+NOW, ONCE_USED = range(2)
+
+
+def new_guard(bins: Bins) -> tuple[Floats, Ints]:
+    """Each column's tolls, and an empty list of cuts.
+
+    The largest of k independent gains of noise is about 2 log k. A column's cuts overlap, so they
+    count for less than its bins. The list holds its length in row 0, then (column, position).
+    """
+    cut = 1.5 + np.log(np.diff(bins.start))
+    return np.array([cut + 2 * np.log(len(cut)), cut]), np.zeros((bins.start[-1], 2), np.int64)
+
+
+@inner
+def noise_gain(pairs: Ints) -> float:
+    """The gain that a fixed split would have on average if the gradients were noise."""
+    # Scaled so that the squares can be summed as integers, exactly and in vector instructions.
+    scale, cap = len(pairs) / 2.0**52, 2.0**62 / len(pairs)
+    squares = curvature = 0
+    for row in range(len(pairs)):
+        squares += np.int64(min(float(pairs[row, 0]) ** 2 * scale, cap))
+        curvature += pairs[row, 1] >> COUNT_BITS
+    return max(squares, 1) / scale / curvature
+
+
+@inner
+def remember_cut(cuts: Ints, column: int, position: int) -> None:
+    """Add a cut to the list, unless it is there."""
+    size = cuts[0, 0] + 1
+    for i in range(1, size):
+        if cuts[i, 0] == column and cuts[i, 1] == position:
+            return
+    cuts[0, 0], cuts[size, 0], cuts[size, 1] = size, column, position
