@@ -1,0 +1,250 @@
+"""From a formula and a frame to a checked ``Design``."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import Floats, Ints, Mask
+from ..errors import DataError, FormulaError, IdentificationError, quoted
+from ..formula import Formula, Part, Term, parse_part
+from ..limits import MAX_PARAMETERS
+from .checks import check_design
+from .columns import Column, Rows, check_finite
+from .design import Arms, Design
+from .expressions import Categories, Value, missing_rows
+from .matrix import Matrix, build_matrix
+from .redundant import without_redundant
+from .roles import Cast, cast_role, check_roles, variables_of
+from .source import UNNAMED, Source
+from .terms import Terms, in_text_order, labels_of, untreated_first
+
+MAX_ARMS = 20
+MIN_ROWS = 3
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a call asks of the data besides the formula.
+
+    Attributes
+    ----------
+    clusters, weights, panel
+        Column names or arrays; ``panel`` has them by role, such as ``"unit"``.
+    required : columns whose missing rows are dropped too, such as the user's folds.
+    reserved : columns that have some other role, and so are not part of ``.``.
+    other_controls : formulas of learners that have their own controls.
+    discrete : the roles that the model needs as arms: ``"treatment"``, ``"instrument"``.
+    binary : those of them that must have two levels.
+    """
+
+    clusters: Sequence[Any] = ()
+    weights: Any = None
+    panel: Mapping[str, Any] = field(default_factory=dict)
+    required: Sequence[Any] = ()
+    reserved: Sequence[str] = ()
+    other_controls: Sequence[str] = ()
+    discrete: Sequence[str] = ()
+    binary: Sequence[str] = ()
+    missing: str = "drop"
+
+
+def build_design(
+    formula: Formula, source: Source, scope: Mapping[str, Any], needs: Needs
+) -> Design:
+    """Expand a formula on the complete rows of a frame, and check the result."""
+    terms = Terms(source, scope)
+    y_terms, d_terms = terms.expand(formula.outcome), terms.expand(formula.treatments)
+    z_terms = terms.expand(formula.instruments) if formula.instruments else []
+    roles = {"the outcome": y_terms, "a treatment": d_terms}
+    if formula.instruments:
+        roles["an instrument"] = z_terms
+    clusters = [source.variable("cluster", given) for given in needs.clusters]
+    panel = {role: source.variable(role, given) for role, given in needs.panel.items()}
+    weights = None if needs.weights is None else source.variable("weights", needs.weights)
+    extras = [*clusters, *panel.values(), *(source.variable("folds", x) for x in needs.required)]
+    extras += [weights] if weights else []
+
+    taken = {*(column.name for column in extras), *needs.reserved}
+    parts = [formula.controls, *(parse_part("controls", text) for text in needs.other_controls)]
+    x_terms = [_control_terms(part, terms, roles, taken) for part in parts]
+
+    every_term = [term for part in (*roles.values(), *x_terms) for term in part]
+    complete = _complete_rows(len(source), terms.columns(every_term) + extras, needs.missing)
+    kept, w = _weighted_rows(np.flatnonzero(complete), weights)
+    rows: Rows = slice(None) if len(kept) == len(source) else kept
+
+    y, y_names, _ = _role("outcome", y_terms, terms, rows, len(kept), False)
+    if len(y_names) != 1:
+        raise FormulaError(
+            f"The outcome must be one numeric or two-level variable, but "
+            f"{quoted(labels_of(y_terms))} gives {len(y_names)} columns. Fit one outcome at a time."
+        )
+    d, d_names, arms = _role(
+        "treatment", d_terms, terms, rows, len(kept), "treatment" in needs.discrete
+    )
+    z, z_names, z_arms = _role(
+        "instrument", z_terms, terms, rows, len(kept), "instrument" in needs.discrete
+    )
+    for role, found in (("treatment", arms), ("instrument", z_arms)):
+        if role in needs.binary and found is not None and len(found) > 2:
+            raise DataError(
+                f"The {role} `{found.name}` has {len(found)} levels, {quoted(found.levels)}, but "
+                "this model needs two. Recode it, or use `dml.plr` or `dml.pliv`."
+            )
+    matrices = [_controls(part, terms, rows, len(kept)) for part in x_terms]
+    controls = [without_redundant(matrix) for matrix in matrices]
+    x, redundant = controls[0]
+    reads = {term: variables_of([term], terms.expressions) for term in x_terms[0]}
+
+    notes = [f"Contrasts are against {arms.label(0)}."] if arms and d_names != (arms.name,) else []
+    if zero := complete.sum() - len(kept):
+        notes.append(f"{zero:,} rows of weight zero are left out.")
+    if redundant:
+        notes.append(f"Left out as constant or as copies of other controls: {quoted(redundant)}.")
+    design = Design(
+        y=y[:, 0],
+        d=d,
+        z=z,
+        x=x,
+        outcome=y_names[0],
+        treatments=d_names,
+        instruments=z_names,
+        source=source,
+        rows=kept,
+        arms=arms,
+        instrument_arms=z_arms,
+        weights=w,
+        weights_name=weights.name if weights else None,
+        clusters=tuple(pd.factorize(column.labels(rows).codes)[0] for column in clusters),
+        cluster_names=tuple(column.name for column in clusters),
+        other_controls=dict(zip(needs.other_controls, (c for c, _ in controls[1:]), strict=True)),
+        control_variables={
+            name: reads[term]
+            for name, term in zip(matrices[0].names, matrices[0].terms, strict=True)
+        },
+        panel={role: column.labels(rows) for role, column in panel.items()},
+        n_missing=int(len(source) - complete.sum()),
+        notes=tuple(notes),
+    )
+    values = terms.evaluate([term for part in x_terms for term in part if len(term) == 1], rows)
+    factors = {k: v.labels.codes for k, v in values.items() if isinstance(v, Categories)}
+    return replace(design, warnings=tuple(check_design(design, factors, needs.discrete)))
+
+
+def _control_terms(
+    part: Part, terms: Terms, roles: Mapping[str, list[Term]], taken: set[str]
+) -> list[Term]:
+    """Expand the controls, with ``.`` as every column that has no other role."""
+    controls = terms.expand(part)
+    written = set(variables_of(controls, terms.expressions))
+    casts: list[Cast] = []
+    for role, role_terms in roles.items():
+        if not role_terms:
+            raise FormulaError(f"The formula does not name {role}.")
+        casts.append(cast_role(role, role_terms, terms.expressions, written))
+    if part.has_dot:
+        taken = taken | {variable for cast in casts for variable in cast.own + cast.others}
+        taken |= {
+            name
+            for label in labels_of(roles["the outcome"])
+            for name in terms.expressions[label].reads
+        }
+        unused = [x for x in terms.source.names if x not in taken and not UNNAMED.fullmatch(x)]
+        controls = terms.expand(part, unused)
+    check_roles(casts, set(variables_of(controls, terms.expressions)))
+    return controls
+
+
+def _complete_rows(n_rows: int, columns: list[Column], missing: str) -> Mask:
+    gaps = missing_rows(columns)
+    counts = sorted(((int(mask.sum()), name) for name, mask in gaps.items()), reverse=True)
+    where = ", ".join(f"`{name}` ({count:,})" for count, name in counts[:6])
+    if gaps and missing == "raise":
+        raise DataError(f"Values are missing in {where}. Pass `missing='drop'` to drop those rows.")
+    complete = np.ones(n_rows, dtype=bool)
+    for mask in gaps.values():
+        complete &= ~mask
+    if (left := complete.sum()) < MIN_ROWS:
+        reason = f" Of {n_rows:,} rows, values are missing in {where}." if gaps else ""
+        raise DataError(f"{f'Only {left}' if left else 'No'} rows are left to fit.{reason}")
+    return complete
+
+
+def _weighted_rows(rows: Ints, weights: Column | None) -> tuple[Ints, Floats | None]:
+    """The rows of positive weight, and their weights scaled to mean one unless all are equal."""
+    if weights is None:
+        return rows, None
+    w = weights.numbers(rows, "weights")
+    if negative := np.sum(w < 0):
+        raise DataError(f"The weights `{weights.name}` are negative in {negative:,} rows.")
+    rows, w = rows[w > 0], w[w > 0]
+    if len(rows) < MIN_ROWS:
+        raise DataError(f"The weights `{weights.name}` are zero in all but {len(rows)} rows.")
+    return rows, w / w.mean() if np.ptp(w) else None
+
+
+def _role(
+    role: str, role_terms: list[Term], terms: Terms, rows: Rows, n_rows: int, discrete: bool
+) -> tuple[Floats, tuple[str, ...], Arms | None]:
+    """The columns of the outcome, treatments or instruments, and their arms if they have any."""
+    values = {k: untreated_first(v) for k, v in terms.evaluate(role_terms, rows).items()}
+    if discrete and len(values) == 1:
+        values = {label: _as_levels(role, label, value) for label, value in values.items()}
+    for label, value in values.items():
+        if isinstance(value, Categories) and len(value.labels.categories) == 1:
+            raise IdentificationError(
+                f"The {role} `{label}` is constant: it is `{value.labels[0]}` on every row used."
+            )
+    matrix = build_matrix(f"{role}s", role_terms, values, n_rows, MAX_PARAMETERS)
+    for name, column in zip(matrix.names, matrix.dense.T, strict=True):
+        check_finite(name, column)
+    arms = _arms(matrix.dense, values)
+    if discrete and role_terms and arms is None:
+        raise DataError(
+            f"This model takes one discrete {role}, coded against a reference level, but the "
+            f"formula gives {quoted(matrix.names)}. For effects by group use `.gate()`; for "
+            f"several {role}s use `dml.plr` or `dml.pliv`."
+        )
+    return matrix.dense, tuple(matrix.names), arms
+
+
+def _is_dummy(values: Floats) -> bool:
+    return all(((part == 0) | (part == 1)).all() for part in (values[:100], values))
+
+
+def _as_levels(role: str, label: str, value: Value) -> Value:
+    """Read a numeric variable with few values as categories; 0/1 keeps its plain name."""
+    if isinstance(value, dict):
+        column, *others = value.values()
+        if others or _is_dummy(column):
+            return value
+        count = len(pd.unique(column))
+    else:
+        count = len(value.labels.categories)
+    if count > MAX_ARMS:
+        raise DataError(
+            f"The {role} `{label}` takes {count:,} values, but this model needs a discrete one, "
+            f"with at most {MAX_ARMS} levels. For a continuous {role} use `dml.plr` or `dml.pliv`."
+        )
+    if isinstance(value, Categories):
+        return value
+    return Categories(Column(label, column).labels(slice(None)))
+
+
+def _arms(columns: Floats, values: Mapping[str, Value]) -> Arms | None:
+    if len(values) != 1 or not _is_dummy(columns) or columns.sum(axis=1).max() > 1:
+        return None
+    ((label, value),) = values.items()
+    code = (columns @ np.arange(1, columns.shape[1] + 1)).astype(np.int32)
+    if isinstance(value, dict):
+        return Arms(label, ("0", "1"), code) if len(value) == 1 else None
+    firsts = [int(np.argmax(code == arm)) for arm in range(columns.shape[1] + 1)]
+    return Arms(label, tuple(str(value.labels[row]) for row in firsts), code)
+
+
+def _controls(x_terms: list[Term], terms: Terms, rows: Rows, n_rows: int) -> Matrix:
+    values = {k: in_text_order(v) for k, v in terms.evaluate(x_terms, rows).items()}
+    return build_matrix("controls", x_terms, values, n_rows, allow_sparse=True)

@@ -1,0 +1,307 @@
+"""Checks on the values of a design. Every model passes through ``check_design``.
+
+Each check is cleared on a sample of rows where it can be: one row that breaks an exact relation
+proves that the relation does not hold.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csc_array, hstack
+from scipy.sparse.linalg import lsmr
+from scipy.special import gammaln
+
+from ..arrays import Controls, Floats, Ints
+from ..errors import (
+    ClusterWarning,
+    DataError,
+    DMLWarning,
+    IdentificationError,
+    SmallSampleWarning,
+    quoted,
+)
+from .design import Design
+from .redundant import spread_rows, standardised
+
+EXACT = 1e-6
+"""A share of variance left unexplained that is put down to rounding in the saved data."""
+SURPRISE = 25.0
+"""A pattern is taken as real when chance would give it with a log probability below minus this."""
+FEW_CLUSTERS = 20
+SMALL_ARM = 10
+LEARNABLE_ARM = 5
+
+
+def check_design(
+    design: Design, factors: Mapping[str, Ints], discrete: Sequence[str]
+) -> list[DMLWarning]:
+    """Raise if the design cannot give a meaningful estimate, and return warnings about it.
+
+    ``factors`` holds the level of each row for each categorical control, and ``discrete`` the
+    roles within whose arms the model learns.
+    """
+    roles = [("outcome", design.y[:, None], (design.outcome,))]
+    roles.append(("treatment", design.d, design.treatments))
+    if design.z.shape[1]:
+        roles.append(("instrument", design.z, design.instruments))
+    for role, values, names in roles:
+        _check_variation(role, values, names)
+    if 0 < len(design.instruments) < len(design.treatments):
+        raise IdentificationError(
+            f"There are fewer instruments ({quoted(design.instruments)}) than treatments "
+            f"({quoted(design.treatments)}). Add one, or list an exogenous treatment among them."
+        )
+    _check_totals_row(design)
+    for role, values, names in roles[1:]:
+        for name, column in zip(names, values.T, strict=True):
+            if _residual_shares(column[:, None], design.y[:, None])[0][0] < 1e-14:
+                raise IdentificationError(
+                    f"The {role} `{name}` is a copy of the outcome `{design.outcome}`."
+                )
+    for x in (design.x, *design.other_controls.values()):
+        for role, values, names in roles:
+            _check_copies(role, values, names, x)
+        for role, values, names in roles[1:]:
+            _check_span(role, values, names, x)
+    if not design.panel.keys() & {"unit", "cohort"}:
+        for role, values, names in roles[1:]:
+            _check_cells(role, values, names, design, factors)
+    _check_cluster_dummies(design, factors)
+    return [*_few_clusters(design), *_small_arms(design, discrete), *_repeated_rows(design)]
+
+
+def _check_variation(role: str, values: Floats, names: tuple[str, ...]) -> None:
+    for rows in (spread_rows(len(values)), slice(None)):
+        scaled = standardised(values[rows])
+        constant = ~scaled.any(axis=0)
+        spectrum, directions = np.linalg.eigh(scaled.T @ scaled)
+        if not constant.any() and spectrum[0] > 1e-10:
+            return
+    if constant.any():
+        raise IdentificationError(
+            f"The {role} `{names[constant.argmax()]}` is constant on the {len(values):,} rows "
+            "used. Check how it is coded, and which rows were dropped as missing."
+        )
+    involved = [name for name, w in zip(names, directions[:, 0], strict=True) if abs(w) > 1e-4]
+    raise IdentificationError(f"The {role}s {quoted(involved)} are collinear. Remove one of them.")
+
+
+def _check_totals_row(design: Design) -> None:
+    """A spreadsheet's last row may hold the sums of the others."""
+    columns = (design.y, design.d[:, 0])
+    if design.n > 10 and all(
+        abs(c[-1]) > np.abs(c[:-1]).max() and np.isclose(c[-1], c[:-1].sum(), 1e-3, 0)
+        for c in columns
+    ):
+        raise DataError(
+            f"The last row holds the totals of `{design.outcome}` and `{design.treatments[0]}`. "
+            "Drop it, for example with `data.iloc[:-1]`."
+        )
+
+
+def _check_copies(role: str, values: Floats, names: tuple[str, ...], x: Controls) -> None:
+    """Refuse a control that rises or falls with a variable so exactly that one fixes the other."""
+    rows = spread_rows(len(values), 256)
+    sample = x.dense[rows]
+    for name, target in zip(names, values.T, strict=True):
+        order = np.argsort(target[rows])
+        starts = np.flatnonzero(np.diff(target[rows][order], prepend=-np.inf))
+        low, high = (f.reduceat(sample[order], starts) for f in (np.minimum, np.maximum))
+        rising, falling = (high[:-1] <= low[1:]).all(axis=0), (low[:-1] >= high[1:]).all(axis=0)
+        apart = ((high[:-1] < low[1:]) | (low[:-1] > high[1:])).all(axis=0)
+        for j in np.flatnonzero((rising | falling) & (apart | (low == high).all(axis=0))):
+            if _is_monotone_in(x.dense[:, j], target):
+                raise IdentificationError(
+                    f"The control `{x.names[j]}` is a copy or a transform of the {role} `{name}`. "
+                    "Remove it from the part after `|`."
+                )
+            if _is_monotone_in(target, x.dense[:, j]):
+                raise IdentificationError(
+                    f"The control `{x.names[j]}` determines the {role} `{name}`: a threshold "
+                    "separates its values, so no rows are alike in the one and differ in the "
+                    "other. Remove the control, or use a regression-discontinuity design."
+                )
+
+
+def _is_monotone_in(effect: Floats, cause: Floats) -> bool:
+    """Whether one column is a monotone function of another, beyond what chance could give."""
+    # A rare dummy passes any sample; the rows at its extremes settle it without a sort.
+    top = effect == effect.max()
+    if top.all() or (
+        cause[top].min() <= cause[~top].max() and cause[top].max() >= cause[~top].min()
+    ):
+        return False
+    order = np.argsort(cause)
+    steps, tied = np.diff(effect[order]), np.diff(cause[order]) == 0
+    if steps[tied].any() or ((steps > 0).any() and (steps < 0).any()):
+        return False
+    counts = np.unique(effect, return_counts=True)[1]
+    return bool(gammaln(len(effect) + 1) - gammaln(counts + 1).sum() > SURPRISE)
+
+
+def _residual_shares(values: Floats, x: Floats) -> tuple[Floats, Floats]:
+    """The shares of variance that least squares on ``x`` leaves, least first.
+
+    Also returns the combinations of the columns of ``values`` to which the shares belong.
+    """
+    for rows in (spread_rows(len(x), 2 * (x.shape[1] + values.shape[1]) + 100), slice(None)):
+        target, basis = standardised(values[rows]), standardised(x[rows])
+        gram = basis.T @ basis
+        gram[np.diag_indices_from(gram)] += 1e-12
+        residual = target - basis @ np.linalg.solve(gram, basis.T @ target)
+        shares, directions = np.linalg.eigh(residual.T @ residual)
+        if shares[0] > 100 * EXACT:
+            break
+    return shares, directions
+
+
+def _check_span(role: str, values: Floats, names: tuple[str, ...], x: Controls) -> None:
+    """Refuse a treatment or instrument, or a combination of them, that is linear in the controls."""
+    n, p = x.shape
+    if p == 0 or n - p - len(names) < max(5, 0.1 * n):
+        return
+    if x.sparse is None and p <= 1000:
+        shares, directions = _residual_shares(values, x.dense)
+    else:
+        shares, directions = _residual_shares_wide(values, x)
+    if shares[0] < EXACT:
+        involved = [name for name, w in zip(names, directions[:, 0], strict=True) if abs(w) > 0.01]
+        subject = f"the {role}" if len(involved) == 1 else f"a combination of the {role}s"
+        raise IdentificationError(
+            f"The controls determine {subject} {quoted(involved)}: it is a linear function of "
+            "them, so no variation is left to estimate an effect from. Remove the controls that "
+            "it is built from."
+        )
+
+
+def _residual_shares_wide(values: Floats, x: Controls) -> tuple[Floats, Floats]:
+    """As ``_residual_shares``, by iteration, where cross-products would be too large."""
+    for rows in (spread_rows(len(values), 4 * x.shape[1]), np.arange(len(values))):
+        constant = np.full((len(rows), 1), len(rows) ** -0.5)
+        basis = np.hstack([constant, standardised(x.dense[rows])])
+        if x.sparse is not None:
+            dummies = x.sparse[rows]
+            lengths = np.sqrt(dummies.power(2).sum(axis=0))
+            basis = hstack([csc_array(basis), dummies / np.maximum(lengths, 1e-300)], "csr")
+        residual = standardised(values[rows])
+        for column in residual.T:
+            column -= basis @ lsmr(basis, column, atol=1e-5, btol=1e-5, maxiter=100)[0]
+        shares, directions = np.linalg.eigh(residual.T @ residual)
+        if shares[0] > 1e4 * EXACT:
+            break
+    return shares, directions
+
+
+def _mixed(columns: Floats) -> Floats:
+    """One number for each row, the same for rows that are identical and else almost never."""
+    mixed = np.zeros(len(columns))
+    weights = np.random.default_rng(0).uniform(1, 2, columns.shape[1])
+    for weight, column in zip(weights, columns.T, strict=True):
+        mixed += (column - column[0]) * (weight / (np.ptp(column[:1000]) or abs(column[0]) or 1))
+    return mixed
+
+
+def _check_cells(
+    role: str, values: Floats, names: tuple[str, ...], design: Design, factors: Mapping[str, Ints]
+) -> None:
+    """Refuse a variable that never varies among rows with the same discrete controls.
+
+    A policy set by region and year is not linear in their dummies, but a flexible learner
+    reproduces it, and what is then estimated is noise.
+    """
+    rows = spread_rows(design.n, 5_000)
+    head = design.x.dense[rows[:: max(1, len(rows) // 200)]]
+    few = np.flatnonzero((np.diff(np.sort(head, axis=0), axis=0) != 0).sum(axis=0) < 20)
+    few = few[:50] if len(head) >= 60 else few[:0]
+    levels = {name: codes[rows] for name, codes in factors.items()}
+    discrete = {design.x.names[j]: design.x.dense[rows, j] for j in few}
+    for columns in filter(None, (levels, levels | discrete)):
+        cell = pd.factorize(_mixed(np.column_stack(list(columns.values())).astype(float)))[0]
+        for name, target in zip(names, values[rows].T, strict=True):
+            one = np.empty(cell.max() + 1)
+            one[cell] = target
+            if (one[cell] != target).any():
+                continue
+            # Copies of a row, and the rows of one cluster, agree for another reason.
+            unit = design.clusters[0][rows] if design.clusters else design.y[rows]
+            agreements = len(pd.MultiIndex.from_arrays([cell, unit]).unique()) - len(one)
+            by_chance = np.sum((np.unique(target, return_counts=True)[1] / len(target)) ** 2)
+            if -agreements * np.log(by_chance) > SURPRISE:
+                raise IdentificationError(
+                    f"The controls determine the {role} `{name}`: it never varies among rows "
+                    f"that share {quoted(columns)}, so its effect cannot be told from theirs. "
+                    "Remove one of these controls; for a policy set by unit and period, see "
+                    "`dml.did` and `dml.plpr`."
+                )
+
+
+def _check_cluster_dummies(design: Design, factors: Mapping[str, Ints]) -> None:
+    """A held-out cluster's own dummy is never seen in training, so it would control for nothing."""
+    for cluster_name, cluster in zip(design.cluster_names, design.clusters, strict=True):
+        for name, level in factors.items():
+            one = np.empty(level.max() + 1, dtype=cluster.dtype)
+            one[level] = cluster
+            shared = np.bincount(level, one[level] != cluster) > 0
+            if shared[level].mean() < 0.5:
+                raise IdentificationError(
+                    f"The levels of the control `{name}` lie within single clusters of "
+                    f"`{cluster_name}`. Folds keep clusters whole, so no learner could estimate "
+                    "their effects. Remove the control; `dml.plpr` removes fixed effects."
+                )
+
+
+def _few_clusters(design: Design) -> Iterator[DMLWarning]:
+    for name, count in zip(design.cluster_names, design.cluster_counts, strict=True):
+        if count < 3:
+            raise IdentificationError(
+                f"`{name}` has {count} cluster{'s' * (count > 1)}; a clustered standard error "
+                "needs at least 3, and a reliable one far more."
+            )
+        if count < FEW_CLUSTERS:
+            yield ClusterWarning(
+                f"`{name}` has only {count} clusters. With fewer than {FEW_CLUSTERS}, clustered "
+                "standard errors tend to be too small. Cluster at a finer level if that is valid."
+            )
+
+
+def _small_arms(design: Design, discrete: Sequence[str]) -> Iterator[DMLWarning]:
+    unit = "cluster" if design.clusters else "row"
+    for role, arms in (("treatment", design.arms), ("instrument", design.instrument_arms)):
+        if arms is None or "cohort" in design.panel or "cohort" in discrete:
+            continue
+        counts = [design.count_units(arms.rows(arm)) for arm in range(len(arms))]
+        count, least = min(counts), LEARNABLE_ARM if role in discrete else 2
+        found = f"The arm `{arms.label(counts.index(count))}` has only {count} {unit}{'s' * (count > 1)}"
+        if count < min(least, *design.cluster_counts, design.n):
+            raise IdentificationError(
+                f"{found}, too few to learn from: this model needs at least {least}. "
+                "Merge it with another arm, or drop it."
+            )
+        if count < min(SMALL_ARM, *design.cluster_counts, design.n):
+            yield SmallSampleWarning(
+                f"{found}. With fewer than {SMALL_ARM}, standard errors tend to be too small. "
+                "Merge it with another arm if that makes sense."
+            )
+
+
+def _repeated_rows(design: Design) -> Iterator[DMLWarning]:
+    if design.clusters:
+        return
+    outcomes = np.count_nonzero(np.diff(np.sort(design.y))) + 1
+    if outcomes > 0.9 * design.n or outcomes < max(20, design.n / 1000):
+        return
+    rest, y = _mixed(design.d) + np.e * _mixed(design.z), np.pi * _mixed(design.y[:, None])
+    rest += np.sqrt(2) * _mixed(design.x.dense[:, :20])
+    if design.x.sparse is not None:
+        rest += design.x.sparse @ np.random.default_rng(0).random(design.x.sparse.shape[1])
+    distinct = np.count_nonzero(np.diff(np.sort(rest + y))) + 1
+    if distinct > 0.9 * design.n or outcomes < 0.1 * distinct:
+        return
+    # With coarse variables, some rows agree by chance: as many as do with shuffled outcomes.
+    if distinct < 0.9 * len(np.unique(rest + np.random.default_rng(0).permutation(y))):
+        yield ClusterWarning(
+            f"{design.n - distinct:,} of {design.n:,} rows repeat another row in every variable. "
+            "If they are copies, the standard errors are too small and the learners see their "
+            "held-out rows. Drop the copies, or pass `cluster=` with the original row's identifier."
+        )

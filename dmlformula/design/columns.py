@@ -1,0 +1,227 @@
+"""One column as people store it, read as numbers or as labels."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from ..arrays import Ints, Mask
+from ..errors import DataError, quoted
+
+Rows = Ints | slice
+
+OFF = {"no", "n", "false", "f", "untreated", "not treated", "control", "controls", "placebo", "off"}
+ON = {"yes", "y", "true", "t", "treated", "treatment", "treat", "on"}
+
+_MISSING_MARK = re.compile(
+    r"\.[a-z.]?|\?+|[-–—]+|n/a|n\.a\.|#n/a|nan|null|<na>|#\w+[/0]*[!?]|missing", re.IGNORECASE
+)
+_NUMBER_LIKE = re.compile(
+    r"[-+−(<>'=]*\s*[$€£¥]?\s*[-−]?[.,]?\d[\d\s.,'\u2019]*(e[-+]?\d+)?\s*[-%$€£¥)]?", re.I
+)
+_DATE_LIKE = re.compile(
+    r"(\d{1,4}([-/.])\d{1,2}\2\d{1,4}|\d{1,2}[- ]?[a-z]{3}[- ]?\d{2,4})([ T].*)?", re.I
+)
+_NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+
+class Column:
+    """A named variable, positioned like the rows of the data.
+
+    Attributes
+    ----------
+    values : pandas.Series
+        Numbers, dates or categories, on a default index. Text is held as categories, stripped.
+    is_text : bool
+        Whether the categories came from plain text. Such a column may be numbers in disguise,
+        whereas a categorical column is what its owner says it is.
+    """
+
+    def __init__(self, name: str, raw: Any) -> None:
+        self.name = name
+        values = raw if isinstance(raw, pd.Series) else pd.Series(raw, copy=False)
+        values = _unboxed(name, pd.Series(values.array, dtype=values.dtype, copy=False))
+        categorical = isinstance(values.dtype, pd.CategoricalDtype)
+        self.is_text = not categorical and types.is_string_dtype(values.dtype)
+        self.values = _tidy_labels(name, values) if categorical or self.is_text else values
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the column is stored as numbers or truth values."""
+        return self.values.dtype.kind in "biuf"
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether the column is stored as text or categories."""
+        return isinstance(self.values.dtype, pd.CategoricalDtype)
+
+    @cached_property
+    def missing(self) -> Mask | None:
+        """Which rows have no value, or ``None`` if all have one."""
+        if self.values.dtype.kind == "f":
+            # Arrow and nullable floats can hold NaN beside their own null.
+            mask = np.isnan(self.values.to_numpy(dtype=float, na_value=np.nan))
+        else:
+            mask = self.values.isna().to_numpy()
+        return mask if mask.any() else None
+
+    def read(self, rows: Rows) -> pd.Series:
+        """Some rows as float64 if they are numbers, also numbers held as text; else as stored."""
+        values = self._take(rows)
+        if self.is_numeric:
+            return pd.Series(values.to_numpy(dtype=float, na_value=np.nan), copy=False)
+        if self.is_text:
+            values = _used(values)
+            numbers = self._text_as_numbers(values.cat.categories)
+            if numbers is not None:
+                return pd.Series(np.append(numbers, np.nan)[values.cat.codes])
+        return values
+
+    def numbers(self, rows: Rows, what: str) -> np.ndarray:
+        """Some rows as finite float64, for a role that takes nothing else."""
+        values = self.read(rows)
+        if values.dtype.kind != "f":
+            raise DataError(f"The {what} `{self.name}` must be numbers, not {values.dtype}.")
+        check_finite(self.name, values.to_numpy())
+        return values.to_numpy()
+
+    def labels(self, rows: Rows) -> pd.Categorical:
+        """Some rows as categories, without unused ones. Whole numbers are labelled as integers."""
+        values = self._take(rows)
+        if not self.is_categorical:
+            codes, levels = pd.factorize(values, sort=True)
+            if values.dtype.kind == "f":
+                floats = np.asarray(levels, dtype=float)
+                check_finite(self.name, floats[~np.isnan(floats)])
+                whole = np.all((floats == np.round(floats)) & (np.abs(floats) < 2**53))
+                levels = floats.astype(np.int64) if whole else floats
+            return pd.Categorical.from_codes(codes, pd.Index(list(levels)))
+        labels = _used(values).array
+        if self.is_text:
+            self._check_spellings(labels.categories)
+            numbers = pd.to_numeric(labels.categories, errors="coerce")
+            if not numbers.isna().any():
+                labels = labels.reorder_categories(labels.categories[numbers.argsort()])
+        return labels
+
+    def plain(self, rows: Rows) -> pd.Series:
+        """Some rows for an expression that treats text as text."""
+        return self._take(rows).astype(object) if self.is_text else self.read(rows)
+
+    def _take(self, rows: Rows) -> pd.Series:
+        return self.values if isinstance(rows, slice) else pd.Series(self.values.array[rows])
+
+    def _text_as_numbers(self, levels: pd.Index) -> np.ndarray | None:
+        numbers = np.asarray(pd.to_numeric(levels, errors="coerce"), dtype=float)
+        unread = np.isnan(numbers)
+        if not unread.any():
+            # Leading zeros mark codes, such as postcodes.
+            return None if levels.str.fullmatch(r"0\d+").any() else numbers
+        words = [level for level in levels[:5000] if not _MISSING_MARK.fullmatch(level)]
+        if 2 * sum(bool(_DATE_LIKE.fullmatch(word)) for word in words) > len(words):
+            raise date_error(self.name)
+        if 2 * sum(bool(_NUMBER_LIKE.fullmatch(word)) for word in words) > len(words):
+            raise DataError(
+                f"`{self.name}` holds numbers as text, and some cells are not plain numbers: "
+                f"{quoted(levels[unread], most=4)}. Convert it, for example with the `decimal=`, "
+                "`thousands=` or `na_values=` of `pandas.read_csv`. If these are categories, "
+                f"write `C({self.name})`."
+            )
+        return None
+
+    def _check_spellings(self, levels: pd.Index) -> None:
+        keep = f"To keep the levels as they are, convert `{self.name}` with `.astype('category')`."
+        if marks := [level for level in levels if _MISSING_MARK.fullmatch(level)]:
+            raise DataError(
+                f"`{self.name}` has cells that read {quoted(marks)}, which may stand for missing "
+                f"values. If they do, replace them with NaN. {keep}"
+            )
+        folded = levels.str.casefold()
+        if folded.has_duplicates:
+            twins = levels[folded == folded[folded.duplicated()][0]]
+            raise DataError(
+                f"`{self.name}` has levels that differ only in letter case: {quoted(twins)}. If "
+                f"they are the same, convert the column with `.str.lower()`. {keep}"
+            )
+
+
+def check_finite(name: str, values: np.ndarray) -> None:
+    """Refuse infinities, NaN that a transform made, and values whose squares overflow."""
+    with np.errstate(all="ignore"):
+        if np.dot(values, values) < 1e250:
+            return
+    if count := np.isinf(values).sum():
+        raise DataError(
+            f"`{name}` is infinite in {count:,} of {len(values):,} rows. Drop those rows, or "
+            "change the transform: the logarithm of zero and division by zero are infinite."
+        )
+    if count := np.isnan(values).sum():
+        raise DataError(
+            f"`{name}` is undefined (NaN) in {count:,} rows whose inputs are not missing, as the "
+            "logarithm of a negative number is. Drop those rows, or change the transform."
+        )
+    raise DataError(
+        f"`{name}` is too large to compute with ({np.abs(values).max():.1e}). Rescale it."
+    )
+
+
+def date_error(name: str) -> DataError:
+    """The error for dates where a model needs numbers or categories."""
+    return DataError(
+        f"`{name}` holds dates or times. Turn it into a number, such as a year or a count of "
+        f"days, or write `C({name})` for one dummy a date."
+    )
+
+
+def _used(values: pd.Series) -> pd.Series:
+    """Drop unused categories; pandas' own method sorts all the rows to find them."""
+    counts = np.bincount(values.cat.codes.to_numpy(dtype=np.int64) + 1)[1:]
+    levels = values.cat.categories
+    if len(counts) == len(levels) and counts.all():
+        return values
+    return values.cat.set_categories(levels[np.flatnonzero(counts)])
+
+
+def _unboxed(name: str, values: pd.Series) -> pd.Series:
+    """Give numbers and dates that are held as objects, sparsely or by Arrow their own type."""
+    if isinstance(values.dtype, pd.SparseDtype):
+        values = values.sparse.to_dense()
+    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind not in "biuf":
+        values = values.array.__arrow_array__().to_pandas()
+    if values.dtype.kind == "c":
+        raise DataError(f"`{name}` holds complex numbers.")
+    if values.dtype != object:
+        return values
+    present = values.notna()
+    kind = types.infer_dtype(values[present])
+    if kind == "integer" and present.all():
+        return values.infer_objects() if values.infer_objects().dtype != object else values
+    if kind in _NUMERIC_OBJECTS:
+        return values.where(present, np.nan).astype(float)
+    if kind in ("date", "datetime", "datetime64"):
+        return pd.to_datetime(values, utc=True).dt.tz_localize(None)
+    return values
+
+
+def _tidy_labels(name: str, values: pd.Series) -> pd.Series:
+    """Strip labels, read blank ones as missing, and merge the spellings of yes and no."""
+    declared = isinstance(values.dtype, pd.CategoricalDtype)
+    try:
+        codes, levels = (
+            (values.cat.codes, values.cat.categories) if declared else values.factorize()
+        )
+    except TypeError:
+        raise DataError(f"`{name}` holds lists or other containers, not single values.") from None
+    if declared and types.infer_dtype(levels) != "string":
+        return values
+    tidy = [" ".join(str(level).split()) or None for level in levels]
+    if all(level is None or level.casefold() in OFF | ON for level in tidy):
+        spelling = {level.casefold(): level for level in sorted(filter(None, tidy))}
+        tidy = [level and spelling[level.casefold()] for level in tidy]
+    merged, levels = pd.factorize(np.array(tidy, dtype=object), sort=not declared)
+    codes = np.append(merged, -1)[codes]
+    ordered = declared and values.cat.ordered
+    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(levels, dtype=object), ordered))

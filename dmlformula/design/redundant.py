@@ -1,0 +1,76 @@
+"""Dropping controls that are constant or repeat another, so that they change no result."""
+
+import numpy as np
+
+from ..arrays import Controls, Floats, Ints
+from .columns import check_finite
+from .matrix import Matrix
+
+SAMPLE = 2_000
+"""Checks look at this many rows first, and at all rows only where these leave a doubt."""
+
+
+def spread_rows(n_rows: int, most: int = SAMPLE) -> Ints:
+    """At most so many rows, in order, drawn alike on every call from all over the data."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
+
+
+def standardised(columns: Floats) -> Floats:
+    """Columns centred and of length one; a column that varies only by rounding becomes zero."""
+    centred = columns - columns[0]
+    centred -= centred.mean(axis=0)
+    length = np.sqrt(np.einsum("i...,i...->...", centred, centred))
+    rounding = 1e-15 * np.sqrt(len(columns)) * np.abs(columns[0])
+    centred /= np.where(length > rounding, length, np.inf)
+    return centred
+
+
+def without_redundant(matrix: Matrix) -> tuple[Controls, list[str]]:
+    """The controls without constants and copies in other units, and the names of those."""
+    dense, names = matrix.dense, matrix.names
+    for j, name in enumerate(names[: dense.shape[1]]):
+        if ":" in name:
+            check_finite(name, dense[:, j])
+    redundant = _redundant(dense)
+    kept = [j for j in range(dense.shape[1]) if j not in redundant]
+    for position, j in enumerate(kept):
+        if position != j:
+            dense[:, position] = dense[:, j]
+    sparse = matrix.sparse
+    if sparse is not None:
+        sparse.eliminate_zeros()
+        filled = np.flatnonzero(np.diff(sparse.indptr))
+        kept += list(dense.shape[1] + filled)
+        sparse = sparse[:, filled]
+    dense = dense[:, : dense.shape[1] - len(redundant)]
+    controls = Controls(dense, sparse, tuple(names[j] for j in kept))
+    return controls, [names[j] for j in sorted(redundant)]
+
+
+def _redundant(dense: Floats) -> set[int]:
+    sample = standardised(dense[spread_rows(len(dense), 256)])
+    marks = np.abs(np.random.default_rng(0).standard_normal(len(sample)) @ sample)
+    doubtful = sorted({*np.flatnonzero(marks == 0), *(j for g in _alike(marks) for j in g)})
+    if not doubtful:
+        return set()
+    probe = np.random.default_rng(0).standard_normal(len(dense))
+    marks = np.array([abs(probe @ standardised(dense[:, j])) for j in doubtful])
+    redundant = {doubtful[j] for j in np.flatnonzero(marks == 0)}
+    for group in _alike(marks):
+        originals: list[Floats] = []
+        for j in sorted({doubtful[k] for k in group} - redundant):
+            column = standardised(dense[:, j])
+            if any(abs(column @ original) > 1 - 1e-12 for original in originals):
+                redundant.add(j)
+            else:
+                originals.append(column)
+    return redundant
+
+
+def _alike(marks: Floats) -> list[Ints]:
+    """Groups of two or more columns whose random projections all but agree."""
+    order = np.argsort(marks)
+    groups = np.split(order, np.flatnonzero(np.diff(marks[order]) > 1e-6) + 1)
+    return [group for group in groups if len(group) > 1]

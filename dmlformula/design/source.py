@@ -1,0 +1,146 @@
+"""Where a formula's names are looked up: a frame's columns and its index."""
+
+import re
+from typing import Any
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+
+from ..errors import DataError, FormulaError, suggest
+from .columns import Column
+
+UNNAMED = re.compile(r"Unnamed: \d+|")
+"""What readers call a column without a header: a saved index, or a trailing separator."""
+
+
+class Source:
+    """A user's frame, which is only ever read.
+
+    Attributes
+    ----------
+    index : pandas.Index
+        The frame's own, or the row numbers of a frame that has none.
+    names : list of str
+        The columns, as text and without surrounding spaces.
+    """
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, dict):
+            data = pd.DataFrame(data)
+        if isinstance(data, pd.DataFrame):
+            self._frame, self.index = data.copy(deep=False), data.index
+            headers = list(data.columns)
+        else:
+            frame = nw.from_native(data, pass_through=True)
+            frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+            if not isinstance(frame, nw.DataFrame):
+                raise DataError(
+                    f"`data` must be a pandas, polars or Arrow frame, not {type(data).__name__}."
+                )
+            self._frame, self.index = frame.to_native(), pd.RangeIndex(len(frame))
+            headers = frame.columns
+        self.names = [str(header).strip().lstrip("\ufeff") for header in headers]
+        self._positions: dict[str, list[int]] = {}
+        for position, (header, name) in enumerate(zip(headers, self.names, strict=True)):
+            for spelling in {str(header), name}:
+                self._positions.setdefault(spelling, []).append(position)
+        self._columns: dict[str, Column] = {}
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._positions or name in self.index.names
+
+    def column(self, name: str) -> Column:
+        """A column or a level of the index, by name."""
+        if name not in self._columns:
+            positions = self._positions.get(name, [])
+            if len(positions) > 1:
+                raise DataError(f"The data have {len(positions)} columns named `{name}`.")
+            if positions:
+                column = Column(self.names[positions[0]], self._fetch(positions[0]))
+            elif name in self:
+                column = Column(name, self.index.get_level_values(name))
+            else:
+                raise self.unknown(name)
+            self._columns[name] = column
+        return self._columns[name]
+
+    def variable(self, what: str, given: Any) -> Column:
+        """An option that is either a column's name or one value for each row."""
+        if isinstance(given, str | int):
+            return self.column(str(given))
+        values = self.aligned(what, given)
+        if values.ndim == 2 and values.shape[1] == 1:
+            values = np.asarray(values)[:, 0]
+        if values.ndim != 1:
+            raise DataError(f"`{what}` must be a column's name or one value for each row.")
+        name = getattr(given, "name", None)
+        return Column(name if isinstance(name, str) and name else what, values)
+
+    def aligned(self, what: str, values: Any) -> Any:
+        """Line values up with the rows: pandas objects by their index, others by position."""
+        if isinstance(values, pd.Series | pd.DataFrame):
+            if values.index.equals(self.index):
+                return values
+            if values.index.is_unique and self.index.isin(values.index).all():
+                return values.reindex(self.index)
+            raise DataError(
+                f"The index of `{what}` does not match the data's. Make it a column of the data, "
+                "or pass `.to_numpy()` to line it up by position."
+            )
+        if not isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
+            listed = isinstance(values, list | tuple) and np.ndim(values[:1]) == 1
+            values = pd.Series(values) if listed else np.asarray(values)
+        if values.ndim == 0 or len(values) != len(self):
+            raise DataError(
+                f"`{what}` has {len(values) if values.ndim else 1:,} values, "
+                f"but the data have {len(self):,} rows."
+            )
+        return values
+
+    def unknown(self, name: str) -> FormulaError:
+        """The error for a name that is not a column, with the likely reason."""
+        problem = f"`{name}` is not a column of the data."
+        for header in self.names:
+            for separator in ";\t|, ":
+                pieces = [piece.strip("\"' ") for piece in header.split(separator)]
+                if len(pieces) > max(1, len(self.names)) and name in pieces:
+                    return FormulaError(
+                        f"{problem} It is part of the header `{header}`, so the file was read "
+                        f"with the wrong separator. Read it with `sep={separator!r}`."
+                    )
+        if self._is_in_first_rows(name):
+            return FormulaError(
+                f"{problem} It stands in one of the first rows, so the file has title rows above "
+                "its header. Read it with `skiprows=` or `header=`."
+            )
+        if nearest := suggest(name, [name.strip("\"'") for name in self.names]):
+            quoted = any(header.strip("\"'") == name for header in self.names)
+            advice = " Its header has quotes: read the file with `skipinitialspace=True`."
+            return FormulaError(problem + (advice if quoted else nearest))
+        shown = ", ".join(self.names[:20]) + (", ..." if len(self.names) > 20 else "")
+        return FormulaError(f"{problem} The columns are: {shown}.")
+
+    def _is_in_first_rows(self, name: str) -> bool:
+        if not isinstance(self._frame, pd.DataFrame):
+            return False
+        top = self._frame.iloc[:20, :200]
+        cells = [*top.to_numpy(dtype=object).ravel(), *np.ravel(top.index.tolist())]
+        return any(
+            name in (piece.strip("\"' ") for piece in re.split("[;\t]", cell))
+            for cell in cells
+            if isinstance(cell, str)
+        )
+
+    def _fetch(self, position: int) -> Any:
+        if isinstance(self._frame, pd.DataFrame):
+            return self._frame.iloc[:, position]
+        series = nw.from_native(self._frame, eager_only=True)[:, position]
+        if series.dtype not in (nw.Categorical, nw.Enum):
+            return series.to_numpy()
+        ordered = series.dtype == nw.Enum
+        levels = series.cat.get_categories().to_list() if ordered else None
+        return pd.Categorical(series.to_list(), levels, ordered)

@@ -1,0 +1,76 @@
+"""Evaluating the parts of a formula on a frame, each factor once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from ..formula import Part, Term
+from .columns import OFF, Column, Rows
+from .expressions import Categories, Expression, Value
+from .source import Source
+
+
+class Terms:
+    """The expressions of one or more parts, by label."""
+
+    def __init__(self, source: Source, scope: Mapping[str, Any]) -> None:
+        self.source, self._scope = source, scope
+        self.expressions: dict[str, Expression] = {}
+        self._values: dict[str, Value] = {}
+
+    def expand(self, part: Part, unused: Sequence[str] = ()) -> list[Term]:
+        """A part's terms. Every name in it must exist, also one that it only removes."""
+        terms = part.terms(len(self.source), unused)
+        for factor in (*part.factors, *dict.fromkeys(f for term in terms for f in term)):
+            if factor.expr not in self.expressions:
+                self.expressions[factor.expr] = Expression(factor, self.source, self._scope)
+        return terms
+
+    def columns(self, terms: Sequence[Term]) -> list[Column]:
+        """The columns that must not be missing for some terms to have a value."""
+        return [column for label in labels_of(terms) for column in self.expressions[label].columns]
+
+    def evaluate(self, terms: Sequence[Term], rows: Rows) -> dict[str, Value]:
+        """The factors of some terms. The rows must be the same in every call."""
+        for label in labels_of(terms):
+            if label not in self._values:
+                value = self._values[label] = self.expressions[label].evaluate(rows)
+                if isinstance(value, Categories):
+                    _check_not_identifier(label, value)
+        return {label: self._values[label] for label in labels_of(terms)}
+
+
+def labels_of(terms: Sequence[Term]) -> list[str]:
+    """The distinct factors of some terms."""
+    return list(dict.fromkeys(factor.expr for term in terms for factor in term))
+
+
+def untreated_first(value: Value) -> Value:
+    """Make a level such as "no" or "control" the reference, unless the user chose one."""
+    if not isinstance(value, Categories) or value.contrast is not None:
+        return value
+    levels = sorted(value.labels.categories, key=lambda level: str(level).casefold() not in OFF)
+    return replace(value, labels=value.labels.reorder_categories(levels))
+
+
+def in_text_order(value: Value) -> Value:
+    """Sort unordered levels, so that a control is coded alike as text and as categories."""
+    if not isinstance(value, Categories) or value.contrast is not None or value.labels.ordered:
+        return value
+    levels = value.labels.categories
+    if not all(isinstance(level, str) and not level.isdigit() for level in levels):
+        return value
+    return replace(value, labels=value.labels.reorder_categories(sorted(levels)))
+
+
+def _check_not_identifier(label: str, value: Categories) -> None:
+    counts = np.bincount(value.labels.codes)
+    if len(counts) > 20 and 2 * np.sum(counts == 1) > len(value.labels):
+        raise DataError(
+            f"`{label}` has {len(counts):,} different labels in {len(value.labels):,} rows, such "
+            f"as `{value.labels[0]}`, so it looks like an identifier. Leave it out (after `.`, "
+            f"write `- {label}`), or convert it to numbers if that is what it holds."
+        )
