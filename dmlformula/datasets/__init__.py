@@ -1,0 +1,20 @@
+"""Real data sets, and simulators whose truth is known."""
+
+from .catalogue import describe
+from .loaders import bundle, load_401k, load_401ksubs, load_ajr, load_bonus, load_card, load_castle
+from .simulators import make_iivm, make_irm, make_pliv, make_plr
+
+__all__ = [
+    "bundle",
+    "describe",
+    "load_401k",
+    "load_401ksubs",
+    "load_ajr",
+    "load_bonus",
+    "load_card",
+    "load_castle",
+    "make_iivm",
+    "make_irm",
+    "make_pliv",
+    "make_plr",
+]
