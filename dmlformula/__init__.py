@@ -1,1 +1,85 @@
 """Double/debiased machine learning with a formula interface."""
+
+from . import datasets
+from .crossfit import CrossFit, mean_of, probability_of
+from .design import Design
+from .engine import estimate
+from .errors import (
+    ClusterWarning,
+    DataError,
+    DMLError,
+    DMLWarning,
+    FormulaError,
+    IdentificationError,
+    LearnerError,
+    LearnerWarning,
+    OptionError,
+    OverlapWarning,
+    SmallSampleWarning,
+    StabilityWarning,
+    WeakInstrumentWarning,
+)
+from .learners.base import Job, Learner
+from .learners.composite import Best, Stack, with_controls
+from .learners.linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
+from .learners.network import NeuralNet
+from .learners.registry import learners, register_learner
+from .learners.simple import Known, Mean
+from .learners.trees import Boosting, Forest, Tree
+from .models.iivm import iivm
+from .models.irm import irm
+from .models.pliv import pliv
+from .models.plr import plr
+from .results import Results
+from .scores import Estimate, solve_linear, solve_nonlinear
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Best",
+    "Boosting",
+    "ClusterWarning",
+    "CrossFit",
+    "DMLError",
+    "DMLWarning",
+    "DataError",
+    "Design",
+    "ElasticNet",
+    "Estimate",
+    "Forest",
+    "FormulaError",
+    "IdentificationError",
+    "Job",
+    "Known",
+    "Lasso",
+    "Learner",
+    "LearnerError",
+    "LearnerWarning",
+    "Linear",
+    "Mean",
+    "NeuralNet",
+    "OptionError",
+    "OverlapWarning",
+    "QuadraticLasso",
+    "RLasso",
+    "Results",
+    "Ridge",
+    "SmallSampleWarning",
+    "StabilityWarning",
+    "Stack",
+    "Tree",
+    "WeakInstrumentWarning",
+    "datasets",
+    "estimate",
+    "iivm",
+    "irm",
+    "learners",
+    "mean_of",
+    "pliv",
+    "plr",
+    "probability_of",
+    "register_learner",
+    "solve_linear",
+    "solve_nonlinear",
+    "with_controls",
+]

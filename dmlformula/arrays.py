@@ -49,3 +49,7 @@ class Controls:
             if key not in self._derived:
                 self._derived[key] = build()
             return self._derived[key]
+
+    def forget(self) -> None:
+        """Free what was derived, once a fit is over."""
+        self._derived.clear()

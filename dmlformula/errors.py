@@ -48,6 +48,10 @@ class ClusterWarning(DMLWarning):
     """There are few clusters, or the rows look clustered and no cluster is given."""
 
 
+class SmallSampleWarning(DMLWarning):
+    """An arm or a group has too few rows for a reliable standard error."""
+
+
 class StabilityWarning(DMLWarning):
     """The result depends heavily on the split."""
 

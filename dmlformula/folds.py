@@ -65,6 +65,11 @@ class Folds:
         """The number of rows in each cell."""
         return np.bincount(self.cell, minlength=len(self.part))
 
+    @property
+    def labels(self) -> Ints:
+        """The fold that predicts each row."""
+        return self.test.argmax(axis=0)[self.cell]
+
     def rows(self, cells: Mask) -> Ints:
         """The rows of some cells, in ascending order."""
         return np.flatnonzero(cells[self.cell])

@@ -32,10 +32,12 @@ class Workers:
 
     A thread that waits for its own tasks runs other tasks meanwhile, so the last split of a fit
     still uses every core. Use it as a context manager; with one job it needs none.
+    ``tick`` is called whenever a task ends.
     """
 
-    def __init__(self, n_jobs: int = 1) -> None:
+    def __init__(self, n_jobs: int = 1, tick: Callable[[], Any] | None = None) -> None:
         self.n_jobs = n_jobs
+        self._tick = tick
         self._changed = threading.Condition()
         self._batches: list[_Batch] = []
         self._threads: list[threading.Thread] = []
@@ -72,7 +74,7 @@ class Workers:
         """
         items = list(items)
         if not self._threads or len(items) < 2:
-            return [function(item) for item in items]
+            return [self._call(function, item) for item in items]
         batch = _Batch(function, deque(enumerate(items)), getattr(self._local, "depth", 0))
         with self._changed:
             self._batches.append(batch)
@@ -81,6 +83,12 @@ class Workers:
         if batch.errors:
             raise batch.errors[min(batch.errors)]
         return [batch.results[position] for position in range(len(items))]
+
+    def _call(self, function: Callable[[T], R], item: T) -> R:
+        result = function(item)
+        if self._tick is not None:
+            self._tick()
+        return result
 
     def _serve(self) -> None:
         try:
@@ -95,7 +103,7 @@ class Workers:
             batch, position, item = task
             self._local.depth = batch.depth + 1
             try:
-                batch.results[position] = batch.function(item)
+                batch.results[position] = self._call(batch.function, item)
             except Exception as error:
                 batch.errors[position] = error
             finally:

@@ -2,12 +2,14 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from ..arrays import Controls, Floats
+from ..errors import LearnerError
 from ..folds import Folds
 from ..workers import Workers
 
@@ -21,6 +23,15 @@ class Complaint(NamedTuple):
     nuisance: str
     fold: int
     text: str
+
+
+class Member(NamedTuple):
+    """How one member of a stack did on one nuisance."""
+
+    nuisance: str
+    learner: str
+    mse: float
+    weight: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +53,8 @@ class Job:
         One for each target, so that its predictions do not depend on the other targets.
     workers : Workers
         Runs the learner's tasks. How work is cut into tasks must not affect any result.
+    slots : tuple of int
+        Each target's place among the nuisances of its role: the treatment's number, or the arm's.
     """
 
     targets: Floats
@@ -51,7 +64,10 @@ class Job:
     names: tuple[str, ...] = ("target",)
     seeds: tuple[int, ...] = (0,)
     workers: Workers = field(default_factory=Workers)
+    slots: tuple[int, ...] = (0,)
     complaints: list[Complaint] = field(default_factory=list)
+    members: list[Member] = field(default_factory=list)
+    done: dict[Hashable, "Predicted"] = field(default_factory=dict)
 
     def seed(self, fold: int, target: int, stream: int = 0) -> int:
         """A 32-bit seed for one fold and target; ``stream`` gives further independent ones."""
@@ -65,7 +81,8 @@ class Job:
 class Learner(ABC):
     """Predicts held-out rows for all folds and targets in one call.
 
-    Built-in learners are frozen dataclasses of their settings, and hold no fitted state.
+    Built-in learners are frozen dataclasses of their settings, and hold no fitted state. A
+    learner must be hashable: equal ones share their work.
     """
 
     name: ClassVar[str]
@@ -101,3 +118,42 @@ class Learner(ABC):
             For fold k, ``(len(job.folds.test_rows(k)), m)`` predictions. They must not depend on
             the target of any row outside fold k's training set.
         """
+
+
+class Predicted(NamedTuple):
+    """A learner's predictions for each fold of a job, and what it reported on the way."""
+
+    folds: list[Floats]
+    members: list[Member]
+    complaints: list[Complaint]
+
+
+def prepared(learner: Learner, x: Controls, workers: Workers) -> Any:
+    """What a learner prepares from the controls, built on first use."""
+    return x.derived(_identity(learner), lambda: learner.prepare(x, workers))
+
+
+def predict(learner: Learner, x: Controls, job: Job) -> Predicted:
+    """Run a learner on a job, unless it has already done it, and check what it returns."""
+    key = (_identity(learner), id(x))
+    if key not in job.done:
+        own = dataclasses.replace(job, complaints=[], members=[])
+        folds = learner.crossfit(prepared(learner, x, job.workers), own)
+        for fold, values in enumerate(folds):
+            if not np.isfinite(values).all():
+                target = np.isfinite(values).all(axis=0).argmin()
+                raise failure(learner, job, fold, target, "it predicted NaN or infinite values")
+        job.done[key] = Predicted(folds, own.members, own.complaints)
+    return job.done[key]
+
+
+def failure(learner: Learner, job: Job, fold: int, target: int, reason: str) -> LearnerError:
+    """The error for one fit that went wrong."""
+    return LearnerError(
+        f"The learner `{learner.label}` failed on `{job.names[target]}` in fold {fold + 1}: {reason}"
+    )
+
+
+def _identity(learner: Learner) -> Hashable:
+    # Settings of 1 and 1.0 compare equal, but mean one variable and all of them.
+    return learner, repr(learner)

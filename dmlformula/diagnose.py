@@ -1,0 +1,196 @@
+"""Judging a finished fit: how good the nuisances are, and what the user must be warned of."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .crossfit import EXTREME, Nuisance, Overlap
+from .errors import (
+    DMLWarning,
+    LearnerWarning,
+    OverlapWarning,
+    StabilityWarning,
+    WeakInstrumentWarning,
+    quoted,
+)
+from .inference.splits import centre
+from .record import Diagnostic, Record
+from .run import Run, Split
+
+POOR_OVERLAP = 0.02
+"""The share of rows with an extreme propensity from which overlap is called poor."""
+SEPARATED = 0.97
+"""How often a treated row's prediction may exceed an untreated one's (the AUC)."""
+WEAK_F = 10.0
+SWING = 1.5
+"""How far the spread between splits may raise an error, or a nuisance's error vary over them."""
+
+
+def _by_name(splits: Sequence[Split]) -> dict[str, list[Nuisance]]:
+    grouped: dict[str, list[Nuisance]] = {}
+    for split in splits:
+        for nuisance in split.nuisances:
+            grouped.setdefault(nuisance.name, []).append(nuisance)
+    return grouped
+
+
+def _r2(mse: float, variance: float) -> float:
+    return 1 - mse / variance if variance > 0 else np.nan
+
+
+def diagnostics(splits: Sequence[Split]) -> list[Diagnostic]:
+    """A row for each nuisance, followed by one for each member of its stack: means over splits."""
+    rows = []
+    for name, fits in _by_name(splits).items():
+        first = fits[0]
+        losses = [(first.learner, np.mean([fit.mse for fit in fits]), np.nan)]
+        for members in zip(*(fit.members for fit in fits), strict=True):
+            mse, weight = np.mean([(member.mse, member.weight) for member in members], axis=0)
+            losses.append((members[0].learner, mse, weight))
+        rows += [
+            Diagnostic(
+                name,
+                first.role,
+                learner,
+                float(mse**0.5),
+                float(_r2(mse, first.variance)),
+                float(weight),
+            )
+            for learner, mse, weight in losses
+        ]
+    return rows
+
+
+def _overlap(splits: Sequence[Split]) -> Overlap | None:
+    """The counts of a typical split, added up over its propensities."""
+    if not splits[0].overlaps:
+        return None
+    totals = [np.sum([overlap[1:] for overlap in split.overlaps], axis=0) for split in splits]
+    return Overlap(splits[0].overlaps[0].name, *np.round(np.median(totals, axis=0)).astype(int))
+
+
+def overlap_facts(run: Run, splits: Sequence[Split]) -> dict[str, str]:
+    """The summary's line on clipping and trimming."""
+    if (overlap := _overlap(splits)) is None:
+        return {}
+    clip, trim = run.options.clip, run.options.trim
+    said = [f"{overlap.trimmed:,} rows trimmed at {trim:g}"] if trim else []
+    if not trim or (clip or 0) > trim:
+        said.append(
+            f"{overlap.clipped:,} of {overlap.rows:,} clipped at {clip:g}"
+            if clip
+            else "not clipped"
+        )
+    return {"Propensities": ", ".join(said) + " (median over splits)" * (len(splits) > 1)}
+
+
+def fit_warnings(run: Run, splits: Sequence[Split], record: Record) -> list[DMLWarning]:
+    """Everything about a fit that its user should hear of."""
+    return [
+        *_poor_overlap(run, splits, record.model),
+        *_determined(run, splits),
+        *_weak(record),
+        *_complaints(splits),
+        *_bad_nuisances(splits),
+        *unstable(record),
+    ]
+
+
+def _poor_overlap(run: Run, splits: Sequence[Split], model: str) -> Iterator[DMLWarning]:
+    overlap = _overlap(splits)
+    if overlap is not None and overlap.extreme > POOR_OVERLAP * overlap.rows:
+        estimands = "`estimand='att'` or `'overlap'`, " * (model == "irm")
+        yield OverlapWarning(
+            f"Poor overlap: {overlap.extreme / overlap.rows:.1%} of the propensities of "
+            f"`{overlap.name}` are within {EXTREME} of 0 or 1, and "
+            f"{overlap.clipped / overlap.rows:.1%} were clipped. The estimate leans on "
+            f"extrapolation there. Consider {estimands}`trim=0.05`, or a smoother learner."
+        )
+
+
+def _determined(run: Run, splits: Sequence[Split]) -> Iterator[DMLWarning]:
+    """Warn of a treatment that the controls predict so well that little variation is left."""
+    design, overlap = run.design, _overlap(splits)
+    fitted = {n.name: n for n in run.stores[0].nuisances.values()}
+    for name, d in zip(design.treatments, design.d.T, strict=True):
+        nuisance = fitted.get(f"E[{name}|X]")
+        if nuisance is None or overlap is not None:
+            continue
+        r2, step = _r2(nuisance.mse, nuisance.variance), max(1, design.n // 20_000)
+        high = d[::step] == d.max()
+        auc = 0.0
+        if 10 <= high.sum() <= len(high) - 10 and (high | (d[::step] == d.min())).all():
+            lows, highs = np.sort(nuisance.values[::step][~high]), nuisance.values[::step][high]
+            auc = np.mean(np.searchsorted(lows, highs)) / len(lows)
+        if auc > SEPARATED or r2 > 0.99:
+            yield OverlapWarning(
+                f"Poor overlap: the controls all but determine `{name}` (held-out R² {r2:.3f}"
+                f"{f', AUC {auc:.3f}' * bool(auc)}). Small errors of the learners then weigh "
+                "heavily on the estimate. Check that no control is built from the treatment, and "
+                "keep to rows where it varies."
+            )
+
+
+def _weak(record: Record) -> Iterator[DMLWarning]:
+    if not record.first_stages:
+        return
+    f = centre([stage.f for stage in record.first_stages], record.combine)
+    if f.min() < WEAK_F:
+        remedy = "Report `robust_conf_set()`." if len(f) == 1 else "Find stronger instruments."
+        yield WeakInstrumentWarning(
+            f"Weak first stage: F = {f.min():.2f} for `{record.treatments[f.argmin()]}`, below "
+            f"{WEAK_F:.0f}. The usual interval may not cover. {remedy}"
+        )
+
+
+def _complaints(splits: Sequence[Split]) -> Iterator[DMLWarning]:
+    """One warning for each learner that reported trouble, naming the first fit."""
+    by_learner: dict[str, set[tuple[int, str, int, str]]] = {}
+    for rep, split in enumerate(splits):
+        for complaint in (c for nuisance in split.nuisances for c in nuisance.complaints):
+            by_learner.setdefault(complaint.learner, set()).add((rep, *complaint[1:]))
+    for learner, found in sorted(by_learner.items()):
+        rep, nuisance, fold, text = min(found)
+        others = len({fit[:3] for fit in found}) - 1
+        yield LearnerWarning(
+            f"The learner `{learner}` had trouble with `{nuisance}` in fold {fold + 1} of split "
+            f"{rep + 1}{f' and in {others:,} other fits' * bool(others)}: {text.rstrip('.')}. "
+            "Change its settings, or use another learner."
+        )
+
+
+def _bad_nuisances(splits: Sequence[Split]) -> Iterator[DMLWarning]:
+    worse, swinging = [], []
+    for name, fits in _by_name(splits).items():
+        mse, noise = np.array([fit.mse for fit in fits]), 2 / np.sqrt(fits[0].n_units)
+        # With few units the training mean itself scores well below zero.
+        if (r2 := _r2(float(np.median(mse)), fits[0].variance)) < -0.1 - noise:
+            worse.append((r2, name, fits[0].learner))
+        if mse.max() > (SWING + noise) ** 2 * mse.min() + 1e-6 * fits[0].variance:
+            swinging.append((name, *np.sqrt([mse.min(), mse.max()])))
+    if worse:
+        r2, _, learner = min(worse)
+        yield LearnerWarning(
+            f"The learner `{learner}` predicts {quoted(name for _, name, _ in sorted(worse))} worse "
+            f"than the mean does (held-out R² {r2:.2f}). It overfits or extrapolates: regularise "
+            "it, or use `learner='auto'`."
+        )
+    for name, low, high in swinging[:1]:
+        yield StabilityWarning(
+            f"The held-out RMSE of `{name}` swings from {low:.3g} to {high:.3g} between splits. "
+            "Look for outliers, or use a steadier learner."
+        )
+
+
+def unstable(record: Record) -> Iterator[DMLWarning]:
+    """Warn where the choice of split matters about as much as the sample does."""
+    own = centre(record.split_se, record.combine)
+    raised = record.se / np.where(own > 0, own, np.inf)
+    # Among very many parameters, some swing by chance.
+    if np.quantile(raised, 0.9, method="higher") > SWING:
+        j = int(raised.argmax())
+        yield StabilityWarning(
+            f"The estimate of `{record.names[j]}` swings from {record.split_params[:, j].min():.4g} "
+            f"to {record.split_params[:, j].max():.4g} between splits, which raises its standard "
+            f"error {raised[j]:.1f} times. Raise `n_rep` or `n_folds`, or use a steadier learner."
+        )

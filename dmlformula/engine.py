@@ -1,0 +1,213 @@
+"""From a model, a formula and data to results."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from .caller import caller_scope, warn_caller
+from .design import Design, Needs, Source, build_design
+from .diagnose import diagnostics, fit_warnings, overlap_facts
+from .errors import FormulaError, OptionError
+from .formula import FORM, parse_formula
+from .learners.base import Learner
+from .learners.composite import WithControls
+from .learners.registry import ROLES, bind, resolve_roles, walk
+from .learners.simple import Known
+from .options import Options, Shared, read_options, with_shared_options
+from .record import Record
+from .results import Results
+from .run import Run, Score, Split, run_together
+from .splitting import fold_columns, plan_splits, whole_sample
+
+
+@dataclass(frozen=True)
+class Model:
+    """What sets one model apart from the others.
+
+    Attributes
+    ----------
+    name, title, estimand : str
+        Its function's name, its name in words, and what it estimates in words.
+    score : callable
+    options : tuple of str
+        The names of its own options, for suggestions.
+    instruments : bool or None
+        Whether its formula has an instrument part; ``None`` if that is optional.
+    discrete, binary : tuple of str
+        The roles that must be discrete, and that must have two levels: "treatment", "instrument".
+    panel : mapping
+        The columns that index the rows, by role: "unit", "time", "cohort".
+    reshape : callable or None
+        Turns the design of the user's rows into the one that the score works on.
+    axes : callable or None
+        From that design to numbers that place each parameter in a plot.
+    """
+
+    name: str
+    title: str
+    estimand: str
+    score: Score
+    options: tuple[str, ...] = ()
+    instruments: bool | None = False
+    discrete: tuple[str, ...] = ()
+    binary: tuple[str, ...] = ()
+    panel: Mapping[str, Any] = field(default_factory=dict)
+    reshape: Callable[[Design], Design] | None = None
+    axes: Callable[[Design], dict[str, list[float]]] | None = None
+
+
+@dataclass
+class Candidates:
+    """Passed as ``learner=``, has a model fit several learners on the same splits."""
+
+    learners: Sequence[Any]
+    results: list[Results] = field(default_factory=list)
+
+
+@with_shared_options
+def estimate(score: Score, formula: str, data: Any, **options: Unpack[Shared]) -> Results:
+    """Cross-fit your own orthogonal score.
+
+    Parameters
+    ----------
+    score : callable
+        ``score(design, fit) -> Estimate`` for one split. It reads ``design.y``, ``design.d`` and
+        ``design.z``, calls ``fit`` with ``mean_of`` or ``probability_of`` requests, and returns
+        what ``solve_linear`` or ``solve_nonlinear`` gives. Clusters, weights and repeated splits
+        need nothing from it.
+    formula : str
+        ``"outcome ~ treatments | controls"``, with ``"| instruments"`` if the score has any.
+    data : DataFrame
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> def robinson(design, fit):
+    ...     y_hat, d_hat = fit(dml.mean_of("outcome", design.y), dml.mean_of("treatment", design.d))
+    ...     v = design.d - d_hat
+    ...     return dml.solve_linear(y=design.y - y_hat, d=v, z=v)
+    >>> result = dml.estimate(robinson, "y ~ d | .", dml.datasets.make_plr(), learner="lasso")
+    """
+    if not callable(score):
+        raise OptionError(
+            "The first argument of `estimate` must be a function `score(design, fit)`."
+        )
+    estimand = f"Root of the score {getattr(score, '__name__', type(score).__name__)}"
+    model = Model("estimate", "User's score", estimand, score, instruments=None)
+    return fit_model(model, formula, data, options)
+
+
+def fit_model(model: Model, formula: str, data: Any, given: Any) -> Results:
+    """Check the call, build the design, run the splits, and warn of whatever went wrong."""
+    options = read_options(given, model.options)
+    candidates = (
+        options.learner
+        if isinstance(options.learner, Candidates)
+        else Candidates([options.learner])
+    )
+    parts = parse_formula(formula)
+    if model.instruments is not None and model.instruments != (parts.instruments is not None):
+        problem = (
+            "needs instruments"
+            if model.instruments
+            else "takes no instruments; see `dml.pliv` and `dml.iivm`"
+        )
+        raise FormulaError(f"`{model.name}` {problem}. {FORM}")
+    roles = ROLES if parts.instruments else ROLES[:2]
+    teams = [resolve_roles(learner, roles) for learner in candidates.learners]
+    everyone = [member for team in teams for learner in team.values() for member in walk(learner)]
+    design = build_design(parts, Source(data), caller_scope(), _needs(model, options, everyone))
+    design = model.reshape(design) if model.reshape else design
+
+    teams = [
+        {role: bind(learner, design, design.x) for role, learner in team.items()} for team in teams
+    ]
+    learns = design.x.shape[1] > 0 and not all(isinstance(member, Known) for member in everyone)
+    if learns or any(x.shape[1] for x in design.other_controls.values()):
+        splitter = plan_splits(design, options)
+    else:
+        splitter = whole_sample(design.n)
+    runs = [
+        Run(design, model.score, team, replace(options, learner=None), splitter) for team in teams
+    ]
+    found: dict[str, Warning] = {}
+    for run, splits in zip(runs, run_together(runs), strict=True):
+        record = _record(model, formula, run, splits)
+        warnings = [*design.warnings, *fit_warnings(run, splits, record)]
+        found |= {str(warning): warning for warning in warnings}
+        candidates.results.append(Results(replace(record, warnings=[*map(str, warnings)]), run))
+    warn_caller(found.values())
+    return candidates.results[0]
+
+
+def _needs(model: Model, options: Options, learners: list[Learner]) -> Needs:
+    known = [learner.values for learner in learners if isinstance(learner, Known)]
+    named = [
+        x for values in known for x in (values if isinstance(values, list | tuple) else [values])
+    ]
+    return Needs(
+        clusters=options.clusters,
+        weights=options.weights,
+        panel=model.panel,
+        required=fold_columns(options.folds),
+        reserved=[x if isinstance(x, str) else getattr(x, "name", "") for x in named],
+        other_controls=list(
+            dict.fromkeys(x.formula for x in learners if isinstance(x, WithControls))
+        ),
+        discrete=model.discrete + model.binary,
+        binary=model.binary,
+        missing=options.missing,
+    )
+
+
+def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record:
+    design, options = run.design, run.options
+    return Record(
+        model=model.name,
+        title=model.title,
+        formula=formula,
+        outcome=design.outcome,
+        names=list(splits[0].names),
+        treatments=list(design.treatments),
+        instruments=list(design.instruments),
+        controls=list(design.x.names),
+        nobs=design.n_used or design.n,
+        n_missing=design.n_missing,
+        split_params=np.array([split.params for split in splits]),
+        split_covariances=np.array([split.covariance for split in splits]),
+        combine=options.combine,
+        df=run.dependence.df,
+        seed=int(options.seed),
+        facts={"Estimand": model.estimand, **_method_facts(run), **overlap_facts(run, splits)},
+        diagnostics=diagnostics(splits),
+        first_stages=[split.instruments for split in splits if split.instruments],
+        notes=list(design.notes),
+        axes=model.axes(design) if model.axes else {},
+    )
+
+
+def _method_facts(run: Run) -> dict[str, str]:
+    """How the fit was made, in words."""
+    design, options, splitter = run.design, run.options, run.splitter
+    labels = {role: learner.label for role, learner in run.learners.items()}
+    each = "; ".join(f"{role}: {label}" for role, label in labels.items())
+    folds, errors = splitter.text, "heteroskedasticity-robust"
+    if design.clusters:
+        ways = zip(design.cluster_names, design.cluster_counts, strict=True)
+        errors = f"clustered by {' and '.join(f'{name} ({count:,})' for name, count in ways)}"
+        errors += f", t({run.dependence.df:.0f})"
+    elif design.lags is not None:
+        errors = f"Newey-West, {design.lags} lags"
+    if splitter.n_folds > 1:
+        repeats = (
+            f"{options.combine} of {splitter.n_rep} splits" if splitter.n_rep > 1 else "1 split"
+        )
+        folds += f"; {repeats}; {options.method.upper()}; seed {options.seed}"
+    return {
+        "Learner": labels["outcome"] if len(set(labels.values())) == 1 else each,
+        "Cross-fitting": folds,
+        "Std. errors": errors + ", with the spread between splits" * (splitter.n_rep > 1),
+        **({"Weights": design.weights_name} if design.weights_name else {}),
+    }

@@ -1,0 +1,1 @@
+"""Inference on arrays: covariance, repeated splits, joint bands, instruments, sensitivity."""

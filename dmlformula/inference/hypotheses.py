@@ -1,0 +1,62 @@
+"""Tests of linear hypotheses, returned as statsmodels returns them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Floats
+from ..errors import OptionError, quoted
+from .covariance import wald
+from .intervals import t_values, wald_p_value
+
+
+def restrictions(hypotheses: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
+    """R and q of Rθ = q, from text such as ``"d1 = d2"``, a matrix R, or a pair (R, q)."""
+    from patsy import DesignInfo, PatsyError
+
+    try:
+        constraint = DesignInfo(list(names)).linear_constraint(hypotheses)
+    except (PatsyError, ValueError, TypeError) as error:
+        raise OptionError(
+            f"The hypothesis cannot be read: {error}\nThe parameters are {quoted(names, most=20)}."
+        ) from None
+    return constraint.coefs, constraint.constants[:, 0]
+
+
+def t_test(r: Floats, q: Floats, params: Floats, covariance: Floats, df: float) -> Any:
+    """Test each row of Rθ = q by itself."""
+    from statsmodels.stats.contrast import ContrastResults
+
+    effect, se = r @ params, np.sqrt(np.maximum(np.diag(r @ covariance @ r.T), 0))
+    t = t_values(effect - q, se)
+    if np.isinf(df):
+        return ContrastResults(effect=effect, statistic=t, sd=se, distribution="norm")
+    return ContrastResults(effect=effect, t=t, sd=se, df_denom=df)
+
+
+def wald_test(
+    r: Floats, q: Floats, params: Floats, covariance: Floats, df: float, use_f: bool
+) -> Any:
+    """Test all rows of Rθ = q at once."""
+    return joint_result(*wald(r @ params - q, r @ covariance @ r.T), df, use_f)
+
+
+def joint_result(statistic: float, count: int, df: float, use_f: bool) -> Any:
+    """A Wald statistic on ``count`` restrictions, in its chi-squared or its F form."""
+    from statsmodels.stats.contrast import ContrastResults
+
+    if count == 0:
+        raise OptionError("There is nothing to test: the hypothesis restricts no estimated value.")
+    if not use_f:
+        return ContrastResults(
+            chi2=statistic,
+            statistic=statistic,
+            df_denom=count,
+            distribution="chi2",
+            dist_args=(count,),
+        )
+    result = ContrastResults(F=statistic / count, df_num=count, df_denom=df)
+    # statsmodels gives NaN at infinite degrees of freedom.
+    result.pvalue = np.float64(wald_p_value(statistic, count, df))
+    return result

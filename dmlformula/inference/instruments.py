@@ -1,0 +1,129 @@
+"""The strength and validity of instruments, and a confidence set that needs no strength."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigvals
+
+from ..arrays import Floats
+from ..scores import Moment, Sample, invert, solve_linear, solving_on
+from .covariance import Dependence, wald
+
+
+@dataclass(frozen=True)
+class Instruments:
+    """What one split says about l instruments for k treatments.
+
+    Attributes
+    ----------
+    coefs, errors : ndarray
+        ``(k, l)``, the first stage.
+    f, partial_r2 : ndarray
+        ``(k,)``. With several treatments, each is conditional on the others (Sanderson and
+        Windmeijer 2016).
+    j : float
+        Hansen's statistic.
+    means, covariance : ndarray
+        With one treatment, the means of z·y and z·d, ``(2l,)``, and their uncentred covariance.
+    """
+
+    coefs: Floats
+    errors: Floats
+    f: Floats
+    partial_r2: Floats
+    j: float
+    means: Floats
+    covariance: Floats
+
+
+def examine(moment: Moment, params: Floats, sample: Sample, dependence: Dependence) -> Instruments:
+    """Measure the instruments of a solved linear score."""
+    y, d, z = moment
+    (n, k), l = d.shape, z.shape[1]  # noqa: E741
+    coefs, errors, f, partial_r2 = np.empty((k, l)), np.empty((k, l)), np.empty(k), np.empty(k)
+    with solving_on(Sample(sample.weights)):
+        for j in range(k):
+            stage = solve_linear(d[:, j], z, z)
+            covariance = dependence.covariance(stage.influence)
+            coefs[j], errors[j], own = stage.params, np.sqrt(np.diag(covariance)), d[:, j]
+            if k > 1:
+                own = np.asarray(solve_linear(own, np.delete(d, j, axis=1), z).resid)
+                stage = solve_linear(own, z, z)
+                covariance = dependence.covariance(stage.influence)
+            statistic, rank = wald(stage.params, covariance)
+            f[j] = statistic / (l - k + 1) if rank else np.inf
+            partial_r2[j] = 1 - sample.mean(np.square(np.asarray(stage.resid))) / sample.mean(
+                own**2
+            )
+    weighted = sample.weigh(z)
+    hansen = 0.0
+    if l > k:
+        # The minimum of the efficient GMM criterion, with its weights taken at the estimate.
+        spread = dependence.covariance(weighted * (y - d @ params)[:, None])
+        scale = np.sqrt(np.diag(spread))
+        precision = np.linalg.pinv(spread / np.outer(scale, scale), hermitian=True)
+        zy, zd = weighted.T @ y / (n * scale), weighted.T @ d / (n * scale[:, None])
+        gap = zy - zd @ invert(zd.T @ precision @ zd) @ (zd.T @ precision @ zy)
+        hansen = float(gap @ precision @ gap)
+    products = np.hstack([weighted * y[:, None], weighted * d]) if k == 1 else np.zeros((n, 1))
+    return Instruments(
+        coefs, errors, f, partial_r2, hansen, products.mean(axis=0), dependence.covariance(products)
+    )
+
+
+def robust_set(splits: Sequence[Instruments], critical: float) -> list[tuple[float, float]]:
+    """The effects that the Anderson-Rubin score test accepts in at least half of the splits.
+
+    The set can change only where a split's statistic crosses the critical value, so one test
+    between each pair of crossings settles it exactly.
+    """
+    tests = [_ScoreTest(split, critical) for split in splits]
+    accepted = [piece for test in tests for piece in test.accepted()]
+    ends = sorted({-np.inf, np.inf, *(end for piece in accepted for end in piece)})
+    pieces: list[tuple[float, float]] = []
+    for low, high in itertools.pairwise(ends):
+        if 2 * sum(a <= low and high <= b for a, b in accepted) >= len(tests):
+            low = pieces.pop()[0] if pieces and pieces[-1][1] == low else low
+            pieces.append((float(low), float(high)))
+    return pieces
+
+
+class _ScoreTest:
+    """g(θ)′V(θ)⁻¹g(θ) for g = a − θb, in units in which a and b have variance near one."""
+
+    def __init__(self, split: Instruments, critical: float) -> None:
+        count = len(split.means) // 2
+        se = np.sqrt(np.diag(split.covariance))
+        self.unit = float(np.median(se[:count] / se[count:]))
+        scale = np.concatenate([se[:count], se[:count] / self.unit])
+        self.means, self.critical = split.means / scale, critical
+        self.covariance = split.covariance / np.outer(scale, scale)
+        self.identity = np.eye(count)
+
+    def accepted(self) -> list[tuple[float, float]]:
+        ends = [-np.inf, *self._crossings(), np.inf]
+        finite = [min(ends[1], 0) - 1e3, *ends[1:-1], max(ends[-2], 0) + 1e3]
+        return [
+            (self.unit * low, self.unit * high)
+            for (low, high), (a, b) in zip(
+                itertools.pairwise(ends), itertools.pairwise(finite), strict=True
+            )
+            if self._statistic((a + b) / 2) <= self.critical
+        ]
+
+    def _statistic(self, theta: float) -> float:
+        at = np.hstack([self.identity, -theta * self.identity])
+        return wald(at @ self.means, at @ self.covariance @ at.T)[0]
+
+    def _crossings(self) -> list[float]:
+        """The roots of det(cV(θ) − g(θ)g(θ)′), a quadratic eigenvalue problem."""
+        whole = self.critical * self.covariance - np.outer(self.means, self.means)
+        (aa, ab), (ba, bb) = (np.hsplit(half, 2) for half in np.vsplit(whole, 2))
+        one, zero = self.identity, 0 * self.identity
+        roots = eigvals(
+            np.block([[zero, one], [-aa, ab + ba]]), np.block([[one, zero], [zero, bb]])
+        )
+        roots = roots[np.isfinite(roots)]
+        return sorted(roots.real[np.abs(roots.imag) < 1e-9 * (1 + np.abs(roots))])

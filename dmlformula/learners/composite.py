@@ -1,0 +1,196 @@
+"""Learners made of other learners: stacks, the best of several, and ones with their own controls."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import nnls
+
+from ..arrays import Controls, Floats, Mask
+from ..errors import LearnerError
+from ..folds import Folds
+from ..workers import Workers
+from .base import Job, Learner, Member, predict, prepared
+
+
+@dataclass(frozen=True)
+class Composite(Learner):
+    """A learner with members. These may be anything that ``learner=`` takes, until resolved."""
+
+    learners: Sequence[Any]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.learners, list | tuple) or not self.learners:
+            raise LearnerError(f"`{type(self).__name__}` needs a list of one or more learners.")
+        object.__setattr__(self, "learners", tuple(self.learners))
+
+    def prepare(self, x: Controls, workers: Workers) -> Controls:
+        for member in self.learners:
+            prepared(member, x, workers)
+        return x
+
+
+def _delegate(learner: Learner, x: Controls, job: Job) -> list[Floats]:
+    predicted = predict(learner, x, job)
+    job.members.extend(predicted.members)
+    job.complaints.extend(predicted.complaints)
+    return predicted.folds
+
+
+@dataclass(frozen=True)
+class Named(Composite):
+    """A registered name for a learner of means, and perhaps another for probabilities."""
+
+    title: str
+
+    @property
+    def label(self) -> str:
+        return self.title
+
+    def crossfit(self, prepared: Controls, job: Job) -> list[Floats]:
+        return _delegate(self.learners[-1 if job.kind == "probability" else 0], prepared, job)
+
+
+@dataclass(frozen=True)
+class WithControls(Composite):
+    """A learner that sees other controls than the formula's."""
+
+    formula: str
+    controls: Controls | None = field(default=None, repr=False)
+
+    @property
+    def label(self) -> str:
+        columns = "" if self.controls is None else f" on {self.controls.shape[1]:,} columns"
+        return f"{self.learners[0].label}{columns}"
+
+    def prepare(self, x: Controls, workers: Workers) -> Controls:
+        assert self.controls is not None
+        return super().prepare(self.controls, workers)
+
+    def crossfit(self, prepared: Controls, job: Job) -> list[Floats]:
+        return _delegate(self.learners[0], prepared, job)
+
+
+def with_controls(learner: Any, controls: str) -> Learner:
+    """Give a learner its own controls, such as a lasso that sees a dictionary of interactions.
+
+    Rows on which these are missing are dropped for all learners.
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> lasso = dml.with_controls("lasso", "(x1 + x2 + x3)**2")
+    >>> result = dml.plr("y ~ d | x1 + x2 + x3", dml.datasets.make_plr(), learner=[lasso, "forest"])
+    """
+    return WithControls((learner,), controls)
+
+
+@dataclass(frozen=True)
+class _Mixture(Composite):
+    """A weighted mean of the members' predictions, with weights for each nuisance."""
+
+    nested: bool = False
+
+    @property
+    def label(self) -> str:
+        members = ", ".join(member.label for member in self.learners)
+        return f"{'nested ' * self.nested}{self.name}({members})"
+
+    @abstractmethod
+    def _weights(self, errors: Floats) -> Floats:
+        """The members' weights, from the cross-products of their held-out errors."""
+
+    def crossfit(self, prepared: Controls, job: Job) -> list[Floats]:
+        folds = job.folds
+        outer = self._members(prepared, job)
+        learnable = folds.train.any(axis=0)
+        parts = [_errors(outer[k], job, folds, k, learnable) for k in range(len(folds))]
+        pooled = sum(errors for errors, _ in parts) / (sum(mass for _, mass in parts) or 1)
+        by_fold = self._nested_errors(prepared, job) if self.nested else [pooled]
+        weights = np.array([[self._weights(errors) for errors in fold] for fold in by_fold])
+        job.members.extend(
+            Member(name, member.label, pooled[target, j, j], weights[:, target, j].mean())
+            for target, name in enumerate(job.names)
+            for j, member in enumerate(self.learners)
+        )
+        return [
+            np.einsum("jit,tj->it", values, weights[k if self.nested else 0])
+            for k, values in enumerate(outer)
+        ]
+
+    def _members(self, x: Controls, job: Job) -> list[Floats]:
+        """For each fold, the predictions as (members, rows, targets)."""
+        fits = job.workers.map(lambda member: predict(member, x, job), self.learners)
+        job.complaints.extend(complaint for fit in fits for complaint in fit.complaints)
+        return [np.stack(fold) for fold in zip(*(fit.folds for fit in fits), strict=True)]
+
+    def _nested_errors(self, x: Controls, job: Job) -> list[Floats]:
+        inner, rounds = job.folds.inner
+        fits = self._members(x, replace(job, folds=inner, done={})) if len(inner) else []
+        zero = np.zeros((len(job.names), len(self.learners), len(self.learners)))
+        return [
+            sum((_errors(fits[fit], job, inner, fit, cells)[0] for fit, cells in fold), zero)
+            for fold in rounds
+        ]
+
+
+def _errors(values: Floats, job: Job, folds: Folds, fold: int, cells: Mask) -> tuple[Floats, float]:
+    """Cross-products of the members' errors on some test cells, by target, and the rows' weight."""
+    rows = folds.test_rows(fold)
+    w = cells[folds.cell[rows]] * (1.0 if job.weights is None else job.weights[rows])
+    errors = np.ascontiguousarray((values - job.targets[rows]).transpose(2, 0, 1))
+    return (errors * w) @ errors.transpose(0, 2, 1), float(w.sum())
+
+
+@dataclass(frozen=True)
+class Stack(_Mixture):
+    """The mix of learners with the least held-out squared error, for each nuisance.
+
+    The weights are non-negative and sum to one.
+
+    Parameters
+    ----------
+    learners : list
+        Names, learners or scikit-learn estimators.
+    nested : bool
+        By default one set of weights is fitted to the cross-fitted predictions ("short
+        stacking"). If true, each fold's weights are cross-validated inside its training part, as
+        in the Ensemble of Chernozhukov et al. (2018), at three or more times the cost.
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> result = dml.plr("y ~ d | .", dml.datasets.make_plr(), learner=dml.Stack(["lasso", "tree"]))
+    """
+
+    name = "stack"
+
+    def _weights(self, errors: Floats) -> Floats:
+        # Minimising w'Ew + (sum(w) - 1)^2 over w >= 0 gives a multiple of the solution on the
+        # simplex. The ridge shares the weight equally among members that predict alike.
+        count = len(errors)
+        scaled = errors / (np.diag(errors).min() or np.diag(errors).max() or 1)
+        scaled = scaled + 1e-9 * np.diag(1 + np.diag(scaled))
+        system = np.vstack([np.linalg.cholesky(scaled).T, np.ones(count)])
+        weights = nnls(system, np.append(np.zeros(count), 1.0))[0]
+        return weights / weights.sum()
+
+
+@dataclass(frozen=True)
+class Best(_Mixture):
+    """For each nuisance, the learner with the least held-out squared error.
+
+    The parameters are those of ``Stack``.
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> result = dml.plr("y ~ d | .", dml.datasets.make_plr(), learner=dml.Best(["lasso", "tree"]))
+    """
+
+    name = "best"
+
+    def _weights(self, errors: Floats) -> Floats:
+        return np.eye(len(errors))[np.diag(errors).argmin()]

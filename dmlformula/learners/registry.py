@@ -1,0 +1,147 @@
+"""The learners' names, and turning whatever ``learner=`` is given into a learner for each role."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Protocol
+
+from ..arrays import Controls, Floats
+from ..errors import LearnerError, quoted, suggest
+from .adapter import Adapter, fresh_copy
+from .base import Learner
+from .composite import Composite, Named, Stack, WithControls
+from .linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
+from .network import NeuralNet
+from .simple import Known, Mean
+from .trees import Boosting, Forest, Tree, stack_members
+
+ROLES = ("outcome", "treatment", "instrument")
+
+_BUILT_IN: dict[str, Learner] = {
+    "auto": Named([Stack([Lasso(), QuadraticLasso(), *stack_members()])], "auto"),
+    **{
+        learner.name: learner
+        for learner in (
+            Linear(),
+            Lasso(),
+            Ridge(),
+            ElasticNet(),
+            RLasso(),
+            QuadraticLasso(),
+            Tree(),
+            Forest(),
+            Boosting(),
+            NeuralNet(),
+            Mean(),
+        )
+    },
+}
+_REGISTERED = dict(_BUILT_IN)
+
+
+class Data(Protocol):
+    """What a learner may need from the data besides the formula's controls."""
+
+    def controls(self, formula: str) -> Controls: ...
+
+    def values(self, given: Any, what: str) -> Floats: ...
+
+
+def learners() -> list[str]:
+    """The names that ``learner=`` takes.
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> dml.learners()[:3]
+    ['auto', 'linear', 'lasso']
+    """
+    return list(_REGISTERED)
+
+
+def register_learner(name: str, regressor: Any, classifier: Any = None) -> None:
+    """Add a name that ``learner=`` takes, for the rest of the process.
+
+    Parameters
+    ----------
+    name : str
+        Not that of a built-in learner.
+    regressor, classifier : learner or scikit-learn estimator
+        For means, and for probabilities. Without a classifier, the regressor does both.
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+    >>> dml.register_learner("knn", KNeighborsRegressor(25), KNeighborsClassifier(25))
+    """
+    if not isinstance(name, str) or name in _BUILT_IN:
+        raise LearnerError(f"{name!r} cannot be registered: choose a name that is not built in.")
+    members = [regressor] if classifier is None else [regressor, classifier]
+    _REGISTERED[name] = resolve(Named(members, name))
+
+
+def resolve(given: Any) -> Learner:
+    """The learner that a name, a list, an estimator or a learner stands for."""
+    if isinstance(given, str):
+        if given not in _REGISTERED:
+            raise LearnerError(
+                f"There is no learner `{given}`.{suggest(given, _REGISTERED)} "
+                f"The names are {quoted(_REGISTERED, most=30)}."
+            )
+        return _REGISTERED[given]
+    if isinstance(given, type):
+        raise LearnerError(
+            f"Pass an instance, `{given.__name__}()`, as the learner, not the class."
+        )
+    if isinstance(given, list | tuple):
+        given = Stack(given)
+    if isinstance(given, Composite):
+        return replace(given, learners=[resolve(member) for member in given.learners])
+    if isinstance(given, Learner):
+        return given
+    if hasattr(given, "fit") and (hasattr(given, "predict") or hasattr(given, "predict_proba")):
+        return Adapter(fresh_copy(given), id(given))
+    raise LearnerError(
+        f"A {type(given).__name__} is not a learner. Pass a name, a scikit-learn estimator, a list "
+        "of them to stack, or a dict of them by role."
+    )
+
+
+def resolve_roles(given: Any, roles: tuple[str, ...]) -> dict[str, Learner]:
+    """A learner for each of a model's roles; one that a dict leaves out gets the default."""
+    if not isinstance(given, Mapping):
+        learner = resolve(given)
+        if any(isinstance(member, Known) for member in walk(learner)):
+            raise LearnerError(
+                "`Known` holds the predictions of one role. Say which: "
+                "`learner={'treatment': dml.Known(...)}`."
+            )
+        return dict.fromkeys(roles, learner)
+    for role in given:
+        if role not in ROLES:
+            raise LearnerError(
+                f"`{role}` is not a role.{suggest(role, ROLES)} The roles are {quoted(ROLES)}."
+            )
+    return {role: resolve(given.get(role, "auto")) for role in roles}
+
+
+def walk(learner: Learner) -> Iterator[Learner]:
+    """A learner, its members, and theirs."""
+    yield learner
+    if isinstance(learner, Composite):
+        for member in learner.learners:
+            yield from walk(member)
+
+
+def bind(learner: Learner, data: Data, x: Controls) -> Learner:
+    """Give a learner the rows of the data that it names. Without controls, learning is a mean."""
+    if isinstance(learner, Known):
+        return Known(data.values(learner.values, "`Known` variable"))
+    if isinstance(learner, WithControls):
+        x = data.controls(learner.formula)
+        learner = replace(learner, controls=x)
+    if x.shape[1] == 0 and not any(isinstance(m, Known | WithControls) for m in walk(learner)):
+        return Mean()
+    if isinstance(learner, Composite):
+        return replace(learner, learners=[bind(member, data, x) for member in learner.learners])
+    return learner

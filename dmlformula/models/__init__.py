@@ -1,0 +1,1 @@
+"""The models. Each file holds one model's score and its docstring."""

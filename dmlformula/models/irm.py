@@ -1,0 +1,130 @@
+"""The interactive model: Y = g(D, X) + U for a discrete D, with E[U | D, X] = 0."""
+
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+
+from ..arrays import Floats
+from ..crossfit import CrossFit
+from ..design import Arms, Design
+from ..engine import Model, fit_model
+from ..errors import check_choice
+from ..options import Shared, with_shared_options
+from ..results import Results
+from ..scores import Estimate, Representer, solve_linear
+from .plr import residual_representer
+from .potential import mean_in_arm, signal
+
+ESTIMANDS = {
+    "ate": "Average treatment effect (ATE)",
+    "att": "Average effect on the treated (ATT)",
+    "atc": "Average effect on the untreated (ATC)",
+    "apo": "Average potential outcome of each level",
+    "overlap": "Average effect with overlap weights",
+}
+
+
+def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
+    """Each arm's mean outcome less the reference arm's, over all rows or over one arm's."""
+    arms, y = _arms(design), design.y
+    every = range(len(arms))
+    # The outcomes of the arm that is averaged over are observed, and need no model.
+    modelled = list({"att": every[:1], "atc": every[1:]}.get(estimand, every))
+    outcome = partial(mean_in_arm, "outcome", design.outcome, y, arms)
+    *fitted, p = fit.propensities("treatment", arms, *map(outcome, modelled), divides=modelled)
+    g = dict(zip(modelled, fitted, strict=True))
+    # Each parameter is a contrast of arms, and the arm whose rows it is averaged over, if any.
+    targets = [({a: 1, 0: -1}, {"att": a, "atc": 0}.get(estimand)) for a in every[1:]]
+    targets = [({a: 1}, None) for a in every] if estimand == "apo" else targets
+    estimates = [
+        solve_linear(
+            y=sum(c * signal(y, g.get(a, y), p, arms.code, a, among) for a, c in contrast.items()),
+            d=1.0 if among is None else arms.rows(among),
+        )
+        for contrast, among in targets
+    ]
+
+    def representer() -> Representer:
+        resid = _residual(y, arms, {a: g[a] if a in g else fit(outcome(a)) for a in every})
+        alphas, functionals = [], []
+        for contrast, among in targets:
+            member, chance = (1, 1) if among is None else (arms.rows(among), p[:, among])
+            share = 1 if among is None else fit.sample.mean(arms.rows(among))
+            alphas.append(
+                chance / share * sum(c * arms.rows(a) / p[:, a] for a, c in contrast.items())
+            )
+            functionals.append(member * chance / share**2 * sum(1 / p[:, a] for a in contrast))
+        return Representer(resid, np.array(alphas).T, np.array(functionals).T)
+
+    names = [f"{arms.name}[{level}]" for level in arms.levels] if estimand == "apo" else []
+    return Estimate.stack(estimates).named(
+        *names, resid=_residual(y, arms, g), representer=representer
+    )
+
+
+def overlap_effects(design: Design, fit: CrossFit) -> Estimate:
+    """Effects weighted by e(1 − e), e being an arm's propensity against the reference arm.
+
+    The efficient score is Robinson's on the rows of the two arms, and divides by nothing.
+    """
+    arms, y = _arms(design), design.y
+    outcomes = (mean_in_arm("outcome", design.outcome, y, arms, a) for a in range(len(arms)))
+    *g, p = fit.propensities("treatment", arms, *outcomes, divides=[])
+    estimates, residuals = [], []
+    for a in range(1, len(arms)):
+        e = p[:, a] / (p[:, 0] + p[:, a])
+        v = (arms.rows(0) | arms.rows(a)) * (arms.rows(a) - e)
+        estimates.append(solve_linear(y=y - e * g[a] - (1 - e) * g[0], d=v, z=v))
+        residuals.append(v)
+    resid = _residual(y, arms, dict(enumerate(g)))
+
+    def representer() -> Representer:
+        each = [residual_representer(resid, v[:, None]) for v in residuals]
+        return Representer(
+            resid, np.hstack([r.alpha for r in each]), np.hstack([r.functional for r in each])
+        )
+
+    return Estimate.stack(estimates).named(resid=resid, representer=representer)
+
+
+def _arms(design: Design) -> Arms:
+    assert design.arms is not None
+    return design.arms
+
+
+def _residual(y: Floats, arms: Arms, g: dict[int, Floats]) -> Floats:
+    """Y − g(D, X); NaN in an arm that has no model."""
+    return y - np.select([arms.rows(a) for a in g], list(g.values()), np.nan)
+
+
+@with_shared_options
+def irm(formula: str, data: Any, *, estimand: str = "ate", **options: Unpack[Shared]) -> Results:
+    """Estimate average effects of a discrete treatment, however they vary with the controls.
+
+    Parameters
+    ----------
+    formula : str
+        ``"outcome ~ treatment | controls"``. The treatment has 2 to 20 levels, each compared with
+        the first, or with the one named in ``C(d, Treatment("level"))``.
+    data : DataFrame
+    estimand : {"ate", "att", "atc", "apo", "overlap"}
+        The effect on everyone, on those who got the level, or on those who got the reference
+        level; each level's mean outcome; or the effect weighted towards rows with good overlap.
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> result = dml.irm("y ~ d | .", dml.datasets.make_irm(), estimand="att", learner="lasso")
+    """
+    check_choice("estimand", estimand, ESTIMANDS)
+    score = overlap_effects if estimand == "overlap" else partial(average_effects, estimand)
+    model = Model(
+        "irm",
+        "Interactive regression model",
+        ESTIMANDS[estimand],
+        score,
+        ("estimand",),
+        discrete=("treatment",),
+    )
+    return fit_model(model, formula, data, options)

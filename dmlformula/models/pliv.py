@@ -1,0 +1,65 @@
+"""Partially linear instrumental variables: Y = θ′D + g(X) + U, with E[U | Z, X] = 0."""
+
+from typing import Any, Unpack
+
+from ..crossfit import CrossFit, mean_of
+from ..design import Design
+from ..engine import Model, fit_model
+from ..errors import check_choice
+from ..options import Shared, with_shared_options
+from ..results import Results
+from ..scores import Estimate, solve_linear
+from .plr import with_learned_g
+
+
+def partialling_out(design: Design, fit: CrossFit) -> Estimate:
+    """(Y − ℓ − θ′(D − m))(Z − r): two-stage least squares on the residuals."""
+    y_hat, d_hat, z_hat = fit(
+        mean_of("outcome", design.y),
+        mean_of("treatment", design.d),
+        mean_of("instrument", design.z),
+    )
+    return solve_linear(y=design.y - y_hat, d=design.d - d_hat, z=design.z - z_hat)
+
+
+def iv_type(design: Design, fit: CrossFit) -> Estimate:
+    """(Y − θ′D − g)(Z − r), with g learned at the partialling-out estimate.
+
+    The first stage and the weak-instrument set rest on the partialling-out score: g holds an
+    estimate of θ, which weak instruments do not give.
+    """
+    first = partialling_out(design, fit)
+    return with_learned_g(first, design, fit).named(moments=first.moments)
+
+
+SCORES = {"partialling-out": partialling_out, "iv-type": iv_type}
+
+
+@with_shared_options
+def pliv(
+    formula: str, data: Any, *, score: str = "partialling-out", **options: Unpack[Shared]
+) -> Results:
+    """Estimate the partially linear model Y = θ′D + g(X) + U with instruments for D.
+
+    Parameters
+    ----------
+    formula : str
+        ``"outcome ~ treatments | controls | instruments"``, with at least as many instruments as
+        treatments. List an exogenous treatment among the instruments too.
+    data : DataFrame
+    score : {"partialling-out", "iv-type"}
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> formula = "lwage ~ educ | exper + black + south + smsa | nearc4"
+    >>> result = dml.pliv(formula, dml.datasets.load_card(), learner="lasso")
+    >>> len(result.robust_conf_set())
+    1
+    """
+    check_choice("score", score, SCORES)
+    estimand = f"Coefficient on the treatment, {score} score"
+    model = Model(
+        "pliv", "Partially linear IV", estimand, SCORES[score], ("score",), instruments=True
+    )
+    return fit_model(model, formula, data, options)

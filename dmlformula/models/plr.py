@@ -1,0 +1,76 @@
+"""Partially linear regression: Y = θ′D + g(X) + U, with E[U | D, X] = 0."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from ..arrays import Floats
+from ..crossfit import CrossFit, mean_of
+from ..design import Design
+from ..engine import Model, fit_model
+from ..errors import check_choice
+from ..options import Shared, with_shared_options
+from ..results import Results
+from ..scores import Estimate, Representer, current_sample, invert, solve_linear
+
+
+def partialling_out(design: Design, fit: CrossFit) -> Estimate:
+    """Robinson's score: regress the outcome's residual on the treatments'."""
+    y_hat, d_hat = fit(mean_of("outcome", design.y), mean_of("treatment", design.d))
+    v = design.d - d_hat
+    estimate = solve_linear(y=design.y - y_hat, d=v, z=v)
+    return estimate.named(representer=lambda: residual_representer(estimate.resid, v))
+
+
+def iv_type(design: Design, fit: CrossFit) -> Estimate:
+    """(Y − θ′D − g)(D − m), with g learned at the partialling-out estimate."""
+    first = partialling_out(design, fit)
+    estimate = with_learned_g(first, design, fit)
+    return estimate.named(
+        representer=lambda: residual_representer(estimate.resid, first.moments[0].z)
+    )
+
+
+def with_learned_g(first: Estimate, design: Design, fit: CrossFit) -> Estimate:
+    """Learn g from Y − θ̃′D, and solve (Y − θ′D − g)·z with the instruments z that gave θ̃."""
+    g_hat = fit(mean_of("outcome", design.y - design.d.dot(first.params), name="g(X)", slot=1))
+    return solve_linear(y=design.y - g_hat, d=design.d, z=first.moments[0].z)
+
+
+def residual_representer(resid: Any, v: Floats) -> Representer:
+    """The Riesz representer of the coefficients on residuals v is E[vv′]⁻¹v."""
+    sample = current_sample()
+    precision = invert(sample.weigh(v).T @ v / sample.weigh(np.ones((len(v), 1))).sum())
+    return Representer(resid, v.dot(precision), np.broadcast_to(np.diag(precision), v.shape))
+
+
+SCORES = {"partialling-out": partialling_out, "iv-type": iv_type}
+
+
+@with_shared_options
+def plr(
+    formula: str, data: Any, *, score: str = "partialling-out", **options: Unpack[Shared]
+) -> Results:
+    """Estimate the partially linear regression Y = θ′D + g(X) + U.
+
+    Parameters
+    ----------
+    formula : str
+        ``"outcome ~ treatments | controls"``. Several treatments are estimated jointly. ``| .``
+        is every column that has no other role, and ``| 1`` is no controls.
+    data : DataFrame
+        pandas, polars or Arrow.
+    score : {"partialling-out", "iv-type"}
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> data = dml.datasets.load_401ksubs()
+    >>> result = dml.plr("nettfa ~ e401k | inc + age + fsize + marr", data, learner="lasso")
+    >>> result.nobs
+    9275
+    """
+    check_choice("score", score, SCORES)
+    estimand = f"Coefficient on the treatment, {score} score"
+    model = Model("plr", "Partially linear regression", estimand, SCORES[score], ("score",))
+    return fit_model(model, formula, data, options)

@@ -1,0 +1,93 @@
+"""All that is known about a fit without its rows: what tables, tests and saved files need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .arrays import Floats
+from .inference.instruments import Instruments
+from .inference.splits import combine
+
+
+class Diagnostic(NamedTuple):
+    """How well one learner predicted one nuisance, over the splits."""
+
+    nuisance: str
+    role: str
+    learner: str
+    rmse: float
+    r2: float
+    weight: float
+    """Its weight in a stack; NaN for the learner whose predictions the score used."""
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The outcome of a fit.
+
+    Attributes
+    ----------
+    model, title : str
+        The model's function, and its name in words.
+    names : list of str
+        The parameters.
+    split_params, split_covariances : ndarray
+        Shapes (splits, k) and (splits, k, k).
+    df : float
+        Degrees of freedom for critical values; infinite for the normal distribution.
+    facts : dict
+        The lines at the head of the summary.
+    first_stages : list
+        For an instrumental-variable model, one for each split.
+    axes : dict
+        Numbers that place each parameter in a plot, such as its quantile or event time.
+    """
+
+    model: str
+    title: str
+    formula: str
+    outcome: str
+    names: Sequence[str]
+    treatments: Sequence[str]
+    instruments: Sequence[str]
+    controls: Sequence[str]
+    nobs: int
+    n_missing: int
+    split_params: Floats
+    split_covariances: Floats
+    combine: str
+    df: float
+    seed: int
+    facts: dict[str, str]
+    diagnostics: Sequence[Diagnostic] = ()
+    first_stages: Sequence[Instruments] = ()
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    axes: dict[str, list[float]] = field(default_factory=dict)
+
+    @cached_property
+    def _combined(self) -> tuple[Floats, Floats]:
+        return combine(self.split_params, self.split_covariances, self.combine)
+
+    @property
+    def params(self) -> Floats:
+        """The estimates, over the splits."""
+        return self._combined[0].copy()
+
+    @property
+    def covariance(self) -> Floats:
+        """Their covariance, the spread between splits included."""
+        return self._combined[1].copy()
+
+    @property
+    def se(self) -> Floats:
+        """Their standard errors."""
+        return np.sqrt(np.diag(self._combined[1]))
+
+    @property
+    def split_se(self) -> Floats:
+        """Each split's own standard errors."""
+        return np.sqrt(np.diagonal(self.split_covariances, axis1=1, axis2=2))

@@ -1,0 +1,115 @@
+"""The summary of one fit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.iolib import summary as statsmodels_summary
+from statsmodels.iolib.table import SimpleTable
+
+from ..record import Diagnostic, Record
+from .markup import Grid, Report, formatter
+
+LISTED_CONTROLS = 30
+LISTED_NUISANCES = 8
+
+
+class Summary(statsmodels_summary.Summary):
+    """A statsmodels ``Summary`` whose HTML and LaTeX escape the user's text."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__()
+        self._report = report
+        self.tables = [
+            SimpleTable([list(row) for row in grid.rows], list(grid.header) or None)
+            for grid in report.grids
+        ]
+        self.extra_txt = "\n".join(report.notes) or None
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def as_text(self) -> str:
+        """Fixed-width text."""
+        return self._report.as_text()
+
+    def as_html(self) -> str:
+        """An HTML fragment."""
+        return self._report.as_html()
+
+    def as_latex(self) -> str:
+        """LaTeX that needs the booktabs package."""
+        return self._report.as_latex()
+
+    def as_markdown(self) -> str:
+        """GitHub-flavoured Markdown."""
+        return self._report.as_markdown()
+
+
+def summarise(record: Record, table: pd.DataFrame, further: dict[str, str]) -> Summary:
+    """Lay out a fit, given its table of coefficients and further lines for the head."""
+    dropped = (
+        f"{record.n_missing:,} dropped for missing values" if record.n_missing else "none dropped"
+    )
+    facts = {
+        "Outcome": record.outcome,
+        "Estimand": record.facts["Estimand"],
+        "Observations": f"{record.nobs:,} ({dropped})",
+        "Controls": _listed(record.controls),
+        **({"Instruments": _listed(record.instruments)} if record.instruments else {}),
+        **record.facts,
+        **further,
+    }
+    grids = [Grid([], list(facts.items()), stubs=2), _coefficients(table)]
+    if record.diagnostics and not record.facts["Cross-fitting"].startswith("none"):
+        grids.append(_nuisances(record.diagnostics))
+    notes = [
+        *(f"Warning: {text}" for text in record.warnings),
+        *(f"Note: {text}" for text in record.notes),
+    ]
+    return Summary(Report(f"Double machine learning: {record.title}", grids, notes))
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:LISTED_CONTROLS]) or "none"
+    return shown + f", ... ({len(names):,} in all)" * (len(names) > LISTED_CONTROLS)
+
+
+def _coefficients(table: pd.DataFrame) -> Grid:
+    rows = []
+    for name, (coef, se, t, p, low, high) in zip(table.index, table.to_numpy(), strict=True):
+        show, fixed = formatter(se), formatter(1.0)
+        rows.append([name, show(coef), show(se), fixed(t), fixed(p), show(low), show(high)])
+    return Grid(["", *table.columns], rows)
+
+
+def _nuisances(diagnostics: Sequence[Diagnostic]) -> Grid:
+    frame: Any = pd.DataFrame(diagnostics)
+    if frame["nuisance"].nunique() > LISTED_NUISANCES:
+        counts = frame.groupby("role")["nuisance"].transform("nunique")
+        frame["nuisance"] = frame["role"] + " (mean of " + counts.astype(str) + ")"
+        frame = frame.groupby(["nuisance", "role", "learner"], sort=False).mean().reset_index()
+    rows, share = [], formatter(1.0)
+    for row in frame.itertuples():
+        member = not np.isnan(row.weight)
+        # A stack's members are listed beneath it, so its own label need not repeat them.
+        label = f"  {row.learner}" if member else row.learner.split("(")[0]
+        rows.append(
+            [
+                "" if member else row.nuisance,
+                label[:32],
+                formatter(row.rmse)(row.rmse),
+                share(row.r2),
+                share(row.weight),
+            ]
+        )
+    header = ["Nuisance", "Learner", "Held-out RMSE", "R²", "Weight"]
+    count = len(header) - int(frame["weight"].isna().all())
+    return Grid(header[:count], [row[:count] for row in rows], stubs=2)
+
+
+def describe_set(pieces: Sequence[tuple[float, float]], scale: float) -> str:
+    """A union of intervals as text."""
+    show = formatter(scale)
+    return " or ".join(f"[{show(low)}, {show(high)}]" for low, high in pieces) or "empty"
