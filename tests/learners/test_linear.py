@@ -192,15 +192,15 @@ def test_the_penalty_is_the_one_that_scikit_learn_picks_from_the_lattice(shape):
     folds = first_fold(in_turn(len(y), 5))
     train, lattice = folds.train_rows(0), 0.8 ** np.arange(17)
 
-    def predictions(fit, held):
+    def predictions(fit, held, ease=1.0):
         z = (x - x[fit].mean(axis=0)) / x[fit].std(axis=0)
-        alphas, mean = lattice * y[fit].std(), y[fit].mean()
+        alphas, mean = ease * lattice * y[fit].std(), y[fit].mean()
         path = sk.lasso_path(z[fit], y[fit] - mean, alphas=alphas, tol=1e-9, max_iter=10**5)[1]
         return mean + z[held] @ path
 
     held = [train[train % 5 == k] for k in range(1, 5)]
     loss = sum(((predictions(np.setdiff1d(train, h), h).T - y[h]) ** 2).sum(axis=1) for h in held)
-    expected = predictions(train, folds.test_rows(0))[:, loss.argmin()]
+    expected = predictions(train, folds.test_rows(0), np.sqrt(3 / 4))[:, loss.argmin()]
     np.testing.assert_allclose(run(Lasso(), x, y, folds)[0][0], expected, atol=1e-5)
 
 

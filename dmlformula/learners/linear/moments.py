@@ -39,7 +39,7 @@ class CellMoments:
     """
 
     def __init__(self, columns: Columns, job: Job, needed: Mask) -> None:
-        self.columns, self._job = columns, job
+        self._columns, self._job = columns, job
         folds = job.folds
         self._filled = needed & (folds.sizes > 0)
         cells = np.flatnonzero(self._filled).tolist()
@@ -51,9 +51,9 @@ class CellMoments:
 
     def _measure(self, rows: Ints) -> Moments:
         first, y = rows[:9], self._job.targets.T.take(rows, axis=1)
-        head = np.concatenate([self.columns.gather(first), y[:, :9]])
+        head = np.concatenate([self._columns.gather(first), y[:, :9]])
         origin = np.sort(head, axis=1)[:, len(first) // 2].copy()
-        size = max(_TASK, 100 * self.columns.width)
+        size = max(_TASK, 100 * self._columns.width)
         pieces = [slice(start, start + size) for start in range(0, len(rows), size)]
         sums = self._job.workers.map(lambda s: self._sums(rows[s], y[:, s], origin), pieces)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -64,12 +64,12 @@ class CellMoments:
 
     def _sums(self, rows: Ints, y: Floats, origin: Floats) -> Floats:
         """Cross-products about the origin of the columns, the targets and a constant."""
-        p, weights = self.columns.width, self._job.weights
+        p, weights = self._columns.width, self._job.weights
         roots = np.ones(len(rows)) if weights is None else np.sqrt(weights[rows])
         total = np.zeros((len(origin) + 1, len(origin) + 1))
         with np.errstate(over="ignore", invalid="ignore"):
-            for part in self.columns.blocks(len(rows)):
-                block = self.columns.gather(rows[part], origin, roots[part], spare=len(y) + 1)
+            for part in self._columns.blocks(len(rows)):
+                block = self._columns.gather(rows[part], origin, roots[part], spare=len(y) + 1)
                 block[p:-1] = (y[:, part] - origin[p:, None]) * roots[part]
                 block[-1] = roots[part]
                 total += block @ block.T

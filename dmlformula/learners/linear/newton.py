@@ -13,6 +13,8 @@ _MOST_STEPS = 200
 # The last step's squared effect on the fit, relative to the target's variance. What remains after
 # a Newton step is of the order of its square, which is ample for comparing penalties.
 _EXACT, _ROUGH = 1e-13, 1e-2
+# In a rough logit, a column whose slope is past its bound by this share waits for the next penalty.
+_ROUGH_EXCESS = 0.2
 # A change of d in the log odds changes no row's curvature by more than a factor of exp(d). Old
 # curvature serves until then, and below a factor of two a full step is sure to lower the loss.
 _STALE, _STALE_UNPENALISED, _SAFE = 0.3, 1e-3, 0.69
@@ -82,9 +84,12 @@ class RowFit:
         loadings = np.ones(len(self.coef)) if loadings is None else loadings
         unit = self.spread if self.logistic else 1.0
         penalty = Penalty(penalty.l1 * unit, penalty.l2 * unit**2)
-        settled = False
+        bound, settled = penalty.l1 * loadings if penalty.l1 else None, False
+        if self._curvature is None and bound is not None and (np.abs(self.slope) <= bound).all():
+            return
         for _ in range(_MOST_STEPS):
-            chosen = self._widened(penalty.l1 * loadings if penalty.l1 else None)
+            lax = settled and self.logistic and not exact
+            chosen = self._widened(bound, _ROUGH_EXCESS if lax else 1e-10)
             if chosen is None and settled:
                 return
             curvature = self._renewed(chosen, penalty)
@@ -93,14 +98,14 @@ class RowFit:
             settled = not self.logistic or change < tolerance * unit**2
         self.complaint = UNCONVERGED
 
-    def _widened(self, bound: Floats | None) -> Ints | None:
+    def _widened(self, bound: Floats | None, excess: float) -> Ints | None:
         """A new working set, or None if no column outside the present one wants to enter."""
         varying, k = self.sample.varying, self.sample.columns.n_dense
         if bound is None or k <= _FEW:
             return varying if self._curvature is None else None
         urge = np.abs(self.slope) / bound
         if self._curvature is not None:
-            outside = urge > 1 + 1e-10
+            outside = urge > 1 + excess
             outside[self._curvature.chosen] = False
             if not outside.any():
                 return None
@@ -175,8 +180,9 @@ class RowFit:
 
     def refit(self) -> Floats:
         """Least squares on the columns with nonzero coefficients."""
-        assert self._curvature is not None
         curvature, coef = self._curvature, self.coef.copy()
+        if curvature is None:
+            return coef
         slope = self._profiled_slope(curvature)
         coef[curvature.chosen] = curvature.quadratic.refit(slope, coef[curvature.chosen])
         return coef

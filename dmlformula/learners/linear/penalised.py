@@ -9,7 +9,7 @@ from ..base import Job
 from .columns import Columns
 from .model import LinearLearner, Model, Models, fit_folds
 from .paths import Path, Source
-from .selection import Search, cross_validate, fit_chosen
+from .selection import COARSE, Search, cross_validate, fit_chosen
 from .solvers import Penalty
 
 # With this many training rows, and this many for each column, the penalty hardly matters.
@@ -48,6 +48,8 @@ class _Penalised(LinearLearner):
             # cross-validation takes one pass over the rows where the logit's takes hundreds.
             linear = replace(job, kind="mean")
             choices = cross_validate(Source(columns, linear), linear, search)
+        elif job.kind == "probability":
+            choices = cross_validate(source, job, replace(search, pace=COARSE))
         else:
             choices = cross_validate(source, job, search)
         return fit_chosen(source, job, search, choices)

@@ -55,7 +55,7 @@ class Scaled(Columns):
         return np.column_stack([a, b])[(a != b) | self.many_valued[a]]
 
     def screen(self, parents: Ints, rows: Ints, scores: Floats, most: int) -> Ints:
-        """The products that are clearly correlated with weighted residuals that sum to zero.
+        """The products that are clearly correlated with ``scores``, centred weighted residuals.
 
         The test is robust to heteroskedasticity and the rule is Benjamini and Hochberg's. Few
         products pass by chance, so cross-validation on the same rows is not misled by them.

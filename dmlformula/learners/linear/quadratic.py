@@ -84,6 +84,7 @@ def _relaxed(columns: Columns, job: Job) -> tuple[Models, Choices]:
 def _screened(columns: Scaled, job: Job) -> tuple[Models, Choices]:
     """Fit the controls alone, then add for each fold the products that its residuals call for."""
     models, choices = _relaxed(columns, job)
+    # Each fold and target now has its own cross-products, so each gets a share of the work.
     most = int(np.clip(np.sqrt(_MOST_WORK / 25 / columns.n_rows), 20, _MOST_SCREENED))
 
     def extend(fold: int, target: int) -> Model:
@@ -98,19 +99,15 @@ def _screened(columns: Scaled, job: Job) -> tuple[Models, Choices]:
             residual = (y - model.predict(rows)) / np.ptp(y)
             scores = weights * (residual - np.average(residual, weights=weights))
             parents = _parents(columns, model, rows, scores)
-            found = np.union1d(_codes(pairs), _codes(columns.screen(parents, rows, scores, most)))
-            if len(found) == len(pairs):
+            found = np.concatenate([pairs, columns.screen(parents, rows, scores, most)])
+            known, pairs = len(pairs), np.unique(found, axis=0)
+            if len(pairs) == known:
                 break
-            pairs = np.column_stack(np.divmod(found, 2**32))
             fitted, chosen = _relaxed(columns.with_products(pairs), alone)
             model, choices[fold, target] = fitted[0, 0], chosen[0, 0]
         return model
 
     return fit_each(job, extend), choices
-
-
-def _codes(pairs: Ints) -> Ints:
-    return pairs[:, 0] * 2**32 + pairs[:, 1]
 
 
 def _parents(columns: Scaled, model: Model, rows: Ints, scores: Floats) -> Ints:
@@ -119,9 +116,8 @@ def _parents(columns: Scaled, model: Model, rows: Ints, scores: Floats) -> Ints:
     if len(varying) <= _MOST_PARENTS:
         return varying
     dense, (centre, inverse, _) = columns.only(varying), columns.units[varying].T.copy()
-    spread = np.zeros(columns.n_rows)
-    spread[rows] = scores
-    nearness = np.abs(dense.correlate(spread, centre)) * inverse
+    padded = np.bincount(rows, scores, minlength=columns.n_rows)
+    nearness = np.abs(dense.correlate(padded, centre)) * inverse
     order = np.lexsort([nearness, np.abs(model.coef[varying]) / inverse])
     return np.sort(varying[order[-_MOST_PARENTS:]])
 

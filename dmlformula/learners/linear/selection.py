@@ -13,22 +13,33 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Floats, Ints
-from ..base import Job, Kind
+from ..base import Job
 from .model import Model, Models, fit_folds, predicting_folds
 from .paths import Path, Source
 from .sample import row_weights
 from .solvers import Penalty
 
-_RATIO, _FLOOR = 0.8, 1e-6
-# Steps taken between two looks at the losses.
-_CHUNK = 3
-# A search ends this many steps past its best once the loss has risen by a share, or else after
-# the longer wait.
-_PATIENCE, _RISE, _LONG_PATIENCE = 3, 0.01, 10
-# The log loss has no heavy tail, so a rise of this many rows' worth is already clear.
-_RISE_IN_ROWS = 20
+_FLOOR = 1e-6
 # Losses within this share of each other differ by rounding alone.
 _TIE = 1e-10
+
+
+class Pace(NamedTuple):
+    """How a search goes down the lattice.
+
+    It looks at the losses every ``patience`` steps. It ends that many steps past its best if the
+    loss has risen by 1%, or by ``rise`` rows' worth, and otherwise ``wait`` steps past it.
+    """
+
+    ratio: float
+    patience: int
+    wait: int
+    rise: float
+
+
+FINE = Pace(ratio=0.8, patience=3, wait=10, rise=np.inf)
+# For the logit, whose every step is a pass over the rows and whose loss has no heavy tail.
+COARSE = Pace(ratio=0.64, patience=2, wait=5, rise=10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +49,12 @@ class Search:
     l1_ratio: float
     loadings: list[Floats]
     blends: Floats = field(default_factory=lambda: np.zeros(1))
+    pace: Pace = FINE
 
     def lattice(self) -> tuple[Floats, Floats]:
         """The l1 and l2 penalties. No correlation passes one, so the first selects nothing."""
-        steps = np.log(_FLOOR * (self.l1_ratio or 1.0)) / np.log(_RATIO)
-        level = _RATIO ** np.arange(np.ceil(steps))
+        steps = np.log(_FLOOR * (self.l1_ratio or 1.0)) / np.log(self.pace.ratio)
+        level = self.pace.ratio ** np.arange(np.ceil(steps))
         if not self.l1_ratio:
             return np.zeros(len(level)), 1e4 * level**2
         return level, level * (1 / self.l1_ratio - 1)
@@ -66,25 +78,25 @@ class _Track(NamedTuple):
 Choices = dict[tuple[int, int], Choice]
 
 
-def _finished(losses: Floats, rows: int, kind: Kind) -> bool:
+def _finished(losses: Floats, rows: int, pace: Pace) -> bool:
     """Whether smaller penalties are not worth trying, given the losses ``(steps, blends)``."""
     curve = losses.min(axis=1)
     least = curve.min()
     if np.isnan(least):
         return True
     since = int((curve[::-1] <= least + _TIE * curve[0]).argmax())
-    rise = _RISE if kind == "mean" else min(_RISE, _RISE_IN_ROWS / rows)
-    if since >= _LONG_PATIENCE or (since >= _PATIENCE and curve[-1] > least * (1 + rise)):
+    risen = curve[-1] > least * (1 + min(0.01, pace.rise / rows))
+    if since >= (pace.patience if risen else pace.wait):
         return True
     # The fit has reached least squares: the loss moves by a small part of one row's.
-    settled = np.ptp(losses[-_PATIENCE - 1 :], axis=0).max() < 0.05 * least / rows
-    return settled and _RATIO ** len(curve) < 0.1 / np.sqrt(rows)
+    settled = np.ptp(losses[-pace.patience - 1 :], axis=0).max() < 0.05 * least / rows
+    return settled and pace.ratio ** len(curve) < 0.1 / np.sqrt(rows)
 
 
-def _chunks(count: int, rows: int) -> Iterator[slice]:
+def _chunks(count: int, rows: int, pace: Pace) -> Iterator[slice]:
     """Cut the lattice; the first piece reaches to about where noise begins to be selected."""
-    first = max(int(np.log(2 / np.sqrt(rows)) / np.log(_RATIO)), _CHUNK) + 1
-    edges = [0, *range(first, count, _CHUNK), count]
+    first = max(int(np.log(2 / np.sqrt(rows)) / np.log(pace.ratio)), pace.patience) + 1
+    edges = [0, *range(first, count, pace.patience), count]
     return map(slice, edges, edges[1:])
 
 
@@ -130,7 +142,7 @@ def _curves(
 
     curves = {(k, track): np.empty((0, len(search.blends))) for k in folds for track in tracks}
     going = list(curves)
-    for steps in _chunks(len(l1), rows.max()):
+    for steps in _chunks(len(l1), rows.max(), search.pace):
         wanted: dict[tuple[int, _Track], dict] = defaultdict(dict)
         for k, track in going:
             for fit, held_out in uses[k]:
@@ -146,13 +158,13 @@ def _curves(
         for k, track in going:
             total = sum(losses[k, track, fit] for fit, _ in uses[k])
             curves[k, track] = np.vstack([curves[k, track], total])
-        going = [key for key in going if not _finished(curves[key], rows[key[0]], job.kind)]
+        going = [key for key in going if not _finished(curves[key], rows[key[0]], search.pace)]
         if not going:
             break
     return curves
 
 
-def _best(search: Search, curves: list[Floats]) -> Choice:
+def _best(search: Search, curves: list[Floats], rounds: int) -> Choice:
     """The least loss. Ties go to the first loadings and blend, and to the middle penalty."""
     bar = min(curve.min() for curve in curves) + _TIE * curves[0][0, 0]
     variant = next(v for v, curve in enumerate(curves) if curve.min() <= bar)
@@ -160,7 +172,10 @@ def _best(search: Search, curves: list[Floats]) -> Choice:
     blend = int(tied.any(axis=0).argmax())
     steps = np.flatnonzero(tied[:, blend])
     l1, l2 = (penalties[steps[len(steps) // 2]] for penalties in search.lattice())
-    return Choice(Penalty(l1, l2), search.loadings[variant], search.blends[blend])
+    # The final fit has more rows than the inner ones. The best lasso penalty falls as the root of
+    # their number, and the best ridge penalty as the number itself.
+    ease = (1 - 1 / rounds) ** (0.5 if search.l1_ratio else 1.0)
+    return Choice(Penalty(ease * l1, ease * l2), search.loadings[variant], search.blends[blend])
 
 
 def cross_validate(source: Source, job: Job, search: Search) -> Choices:
@@ -171,7 +186,7 @@ def cross_validate(source: Source, job: Job, search: Search) -> Choices:
         for k, t in ((k, t) for k in folds for t in range(job.targets.shape[1])):
             own = [curves[k, _Track(t, v)] for v in range(len(search.loadings))]
             if np.isfinite(own[0]).all():
-                choices[k, t] = _best(search, own)
+                choices[k, t] = _best(search, own, len(job.folds.inner[1][k]))
     return choices
 
 
