@@ -109,7 +109,7 @@ def _steepest(
 
 
 @kernel
-def _follow(
+def follow(
     gram: Floats,
     cross: Floats,
     loadings: Floats,
@@ -172,6 +172,11 @@ def _follow(
     return len(l1)
 
 
+def workspace(p: int) -> tuple[Floats, Ints, Floats]:
+    """The last three arguments of ``follow``. Allocating in a kernel is slow to compile."""
+    return np.empty((p, p)), np.empty(p, dtype=np.int64), np.empty((4, p))
+
+
 def solve_path(
     gram: Floats,
     cross: Floats,
@@ -193,11 +198,10 @@ def solve_path(
     """
     p = len(cross)
     coef, out = start.copy(), np.zeros((len(l1), 1 + refit, p))
-    space = np.empty((p, p)), np.empty(p, dtype=np.int64), np.empty((4, p))
-    done = 0
+    done, space = 0, workspace(p)
     # Enough for every column to enter many times at each penalty; more would be a cycle.
     for _ in range(2 + int(50 * len(l1) * p**3 / _WORK)):
-        done = _follow(gram, cross, loadings, l1, l2, coef, out, done, *space)
+        done = follow(gram, cross, loadings, l1, l2, coef, out, done, *space)
         if done == len(l1):
             return out, True
     out[done:] = coef

@@ -3,41 +3,15 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from ...arrays import Floats, Ints
-from ..jit import kernel
-from .active_set import JITTER
-from .solvers import Gram, Penalty, Quadratic, Spectrum
+from ...arrays import Floats
+from .active_set import JITTER, workspace
+from .descent import cycle
+from .solvers import Penalty, Quadratic, Spectrum
 
 _MOST_CYCLES = 2000
 _MOST_GRADIENTS = 20_000
 # Sweeps between two extrapolations.
-_CYCLE = 6
-
-
-@kernel
-def _sweep(
-    starts: Ints,
-    others: Ints,
-    values: Floats,
-    mean: Floats,
-    diagonal: Floats,
-    bound: Floats,
-    ridge: float,
-    slope: Floats,
-    coef: Floats,
-) -> None:
-    """One round of coordinate descent on A − mm′, keeping the dense part as one running sum."""
-    drift = 0.0
-    for j in range(len(coef)):
-        pull = slope[j] + mean[j] * drift + diagonal[j] * coef[j]
-        excess = abs(pull) - bound[j]
-        new = 0.0 if excess <= 0.0 else (excess if pull > 0.0 else -excess) / (diagonal[j] + ridge)
-        change = new - coef[j]
-        if change != 0.0:
-            coef[j] = new
-            drift += mean[j] * change
-            for k in range(starts[j], starts[j + 1]):
-                slope[others[k]] -= values[k] * change
+_CYCLE = 8
 
 
 class Bordered(Quadratic):
@@ -45,7 +19,6 @@ class Bordered(Quadratic):
 
     def __init__(self, corner: Floats, border: Floats, sparse: csr_array, mean: Floats) -> None:
         self.corner, self.border, self.sparse, self.mean = corner, border, sparse, mean
-        self._structure = sparse.indptr.astype(np.int64), sparse.indices.astype(np.int64)
         self.diagonal = np.maximum(sparse.diagonal() - mean**2, 1e-14 * sparse.diagonal())
 
     def dense(self) -> Floats:
@@ -63,24 +36,17 @@ class Bordered(Quadratic):
         self, slope: Floats, coef: Floats, penalty: Penalty, loadings: Floats, exact: bool
     ) -> tuple[Floats, bool]:
         """Alternate an exact solution for the dense columns with a sweep of the sparse ones."""
-        k, corner = len(self.corner), Gram(self.corner)
         tolerance = (1e-6 if exact else 1e-3) * penalty.l1 + 1e-12
         bound, ridge = penalty.l1 * loadings, penalty.l2 + JITTER
-        settings = *self._structure, self.sparse.data, self.mean, self.diagonal, bound[k:], ridge
+        starts, others = self.sparse.indptr.astype(np.int64), self.sparse.indices.astype(np.int64)
+        rest = starts, others, self.sparse.data, self.mean, self.diagonal
+        problem = self.corner, self.border, rest, bound, ridge, tolerance
         coef, slope = coef.copy(), slope.copy()
+        trail, space = np.empty((_CYCLE, len(coef))), workspace(len(self.corner))
         for _ in range(_MOST_CYCLES):
-            pull = slope - ridge * coef
-            owed = np.where(coef == 0.0, pull.clip(-bound, bound), np.copysign(bound, coef))
-            if np.abs(pull - owed).max() < tolerance:
+            if cycle(*problem, slope, coef, trail, space):
                 return coef, True
-            trail = [coef]
-            for _ in range(_CYCLE):
-                new = coef.copy()
-                new[:k] = corner.step(slope[:k], coef[:k], penalty, loadings[:k], True)[0]
-                _sweep(*settings, slope[k:] - (new[:k] - coef[:k]) @ self.border, new[k:])
-                slope -= self.times(new - coef)
-                trail.append(coef := new)
-            leap = self._leap(np.array(trail), slope, bound, ridge)
+            leap = self._leap(np.vstack([trail, coef]), slope, bound, ridge)
             coef, slope = coef + leap, slope - self.times(leap)
         return coef, False
 
