@@ -7,6 +7,7 @@ import numpy as np
 from ...arrays import Floats
 from .binning import MAX_BINS, Bins
 from .guard import new_guard
+from .histograms import STRIDE
 from .rounds import SLOT, add_trees
 from .sample import TARGET_STEPS, WORK_PER_CALL, Sample
 
@@ -44,13 +45,17 @@ class Booster:
         mean = sample.mean
         # For log loss the scores are odds, which a leaf multiplies: no row needs an exponential.
         self._scores = np.full(n_all, mean / (TARGET_STEPS - mean) if self._logistic else mean)
+        # Under squared loss equal weights may as well be ones, for which histograms are faster.
+        unit = not self._logistic and not np.ptp(sample.weight)
+        weight = np.ones_like(sample.weight) if unit else sample.weight
         self._arguments = (
             *(sample.codes, sample.columns, bins.start, bins.nominal),
-            *(sample.target, sample.weight, self._logistic, best_first, *plan),
+            *(sample.target, weight, self._logistic, unit, best_first, *plan),
             *new_guard(bins),
             *(np.array([seed], dtype=np.uint64), leaves),
             *np.empty((2, n_all), dtype=np.uint32),
             np.empty((n, 2), dtype=np.int64),
+            np.zeros(2 * STRIDE * p, dtype=np.int64),
             np.empty((slots, 2 * n_bins), dtype=np.int64),
             *(np.arange(MAX_BINS, dtype=np.uint8), np.empty(MAX_BINS, dtype=np.uint8)),
             self._scores,

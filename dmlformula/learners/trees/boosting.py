@@ -81,7 +81,7 @@ class Boosting(BinnedLearner):
             min_samples_leaf="count share",
             subsample="rate",
             early_stopping="flag",
-            max_leaf_nodes="two none" if self.max_depth else "two",
+            max_leaf_nodes="two none",
         )
 
     def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:

@@ -26,6 +26,8 @@ from .splits import (
 FIRST, HELD_FROM, HELD_TO, TOTAL, MASS, DEPTH, CONSTANT, CHILD = range(8)
 # The fields of the progress that is kept between calls of the kernel.
 _TREES_LEFT, _WAITING, _NODES = range(3)
+# Bytes in a line of the cache.
+_LINE = 64
 
 
 class Limits(NamedTuple):
@@ -55,11 +57,18 @@ def grow_trees(bins: Bins, sample: Sample, limits: Limits, trees: int, seed: int
     sums = np.zeros(n_all)
     progress = np.array([trees, 0, 0], dtype=np.int64)
     arguments = (
-        *(sample.codes, np.diff(bins.start), bins.nominal, sample.target, sample.weight),
+        *(
+            sample.codes,
+            sample.columns,
+            np.diff(bins.start),
+            bins.nominal,
+            sample.target,
+            sample.weight,
+        ),
         *(*limits, np.array([seed], dtype=np.uint64), progress, nodes),
         np.empty(most_leaves + 1, dtype=np.int64),
         np.arange(p, dtype=np.int64),
-        *(rows, np.empty_like(rows), np.empty((n, 2), dtype=np.int64)),
+        *(rows, np.empty_like(rows), *np.empty((2, n, 2), dtype=np.int64)),
         np.zeros((3, 2 * MAX_BINS), dtype=np.int64),
         np.zeros((4, MAX_BINS), dtype=np.uint8),
         sums,
@@ -93,6 +102,14 @@ def _plant(
 
 
 @inner
+def _gather(rows: Ints, pairs: Ints, gathered: Ints) -> None:
+    """Copy a node's pairs side by side, so that only one pass over them can miss the cache."""
+    for i in range(len(rows)):
+        total, mass = pairs[rows[i], 0], pairs[rows[i], 1]
+        gathered[i, 0], gathered[i, 1] = total, mass
+
+
+@inner
 def _tally(
     rows: Ints, column: Ints, pairs: Ints, histogram: Ints, seen: Ints, running: Ints, codes: Ints
 ) -> Any:
@@ -101,9 +118,8 @@ def _tally(
     Only they are read and cleared, so a node of ten rows does not pay for 256 bins.
     """
     for i in range(len(rows)):
-        row = rows[i]
-        code = column[row]
-        add_pair(histogram, code, pairs[row, 0], pairs[row, 1])
+        code = column[rows[i]]
+        add_pair(histogram, code, pairs[i, 0], pairs[i, 1])
         seen[code] = 1
     size = total = mass = 0
     for word in range(MAX_BINS // 64):
@@ -126,9 +142,8 @@ def _tally_binary(
     """``_tally`` for two bins, in registers: additions to one place in memory would queue up."""
     ones = ones_mass = 0
     for i in range(len(rows)):
-        row = rows[i]
-        ones += pairs[row, 0] * column[row]
-        ones_mass += pairs[row, 1] * column[row]
+        ones += pairs[i, 0] * column[rows[i]]
+        ones_mass += pairs[i, 1] * column[rows[i]]
     running[0], running[1], running[2], running[3] = total - ones, mass - ones_mass, total, mass
     codes[0], codes[1] = 0, 1
     return 1 + ((ones_mass != 0) & (ones_mass != mass))
@@ -152,6 +167,7 @@ def _set_node(node: Ints, fields: tuple[int, ...]) -> None:
 @entry
 def _grow(
     codes: Ints,
+    columns: Ints,
     sizes: Ints,
     nominal: Mask,
     target: Ints,
@@ -169,6 +185,7 @@ def _grow(
     rows: Ints,
     spare: Ints,
     pairs: Ints,
+    gathered: Ints,
     words: Ints,
     marks: Ints,
     sums: Floats,
@@ -193,8 +210,11 @@ def _grow(
         if draws and not len(held_out):
             continue
 
+        # A large node uses every line of a column; a small one does better with a line a row.
+        table = columns if len(own) * _LINE > len(target) else codes.T
         best = best_column = best_size = slot = np.int64(0)
         if len(own) >= min_split and node[DEPTH] < max_depth and not _is_pure(own, target):
+            _gather(own, pairs, gathered)
             # ``order`` holds the constant columns, then those not yet tried, then the tried ones.
             untried, skipped, tried = p, 0, 0
             while untried > constant and (tried < features or untried == p):
@@ -207,11 +227,11 @@ def _grow(
                 work += len(own) + 16
                 if sizes[j] == 2:
                     size = _tally_binary(
-                        own, codes[:, j], pairs, total, mass, words[slot], marks[slot]
+                        own, table[j], gathered, total, mass, words[slot], marks[slot]
                     )
                 else:
                     size = _tally(
-                        own, codes[:, j], pairs, histogram, seen, words[slot], marks[slot]
+                        own, table[j], gathered, histogram, seen, words[slot], marks[slot]
                     )
                 if size == 1:
                     order[at], order[constant] = order[constant], j
@@ -228,7 +248,7 @@ def _grow(
                 sums[held_out[i]] += mean
             continue
 
-        running, column = words[1 - slot][: 2 * best_size], codes[:, best_column]
+        running, column = words[1 - slot][: 2 * best_size], table[best_column]
         left, left_mass = choose_sides(
             running, marks[1 - slot], nominal[best_column], best, min_leaf, goes_left
         )

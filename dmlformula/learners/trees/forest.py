@@ -39,8 +39,8 @@ class Forest(BinnedLearner):
     min_samples_split : int or float, default 2
         The fewest distinct rows in a node that is split.
     max_samples : int or float, optional
-        The number or share of rows drawn, with replacement, for each tree. By default, as many as
-        there are training rows.
+        The number or share of rows drawn, with replacement, for each tree. By default, and at most,
+        as many as there are training rows.
 
     Examples
     --------

@@ -12,6 +12,7 @@ import numpy as np
 from ...arrays import Floats, Ints
 from .binning import Bins
 from .machine import inner
+from .sample import TARGET_STEPS
 from .splits import COUNT_BITS
 
 # The rows of the tolls: what each column charges now, and what it will once it has been used.
@@ -29,11 +30,16 @@ def new_guard(bins: Bins) -> tuple[Floats, Ints]:
 
 
 @inner
-def noise_gain(pairs: Ints) -> float:
+def noise_gain(pairs: Ints, weight: Ints) -> float:
     """The gain that a fixed split would have on average if the gradients were noise."""
     # Scaled so that the squares can be summed as integers, exactly and in vector instructions.
-    scale, cap = len(pairs) / 2.0**52, 2.0**62 / len(pairs)
-    squares = curvature = 0
+    total_weight = squares = curvature = 0
+    for row in range(len(weight)):
+        total_weight += weight[row]
+    scale, cap = (
+        2.0**60 * len(pairs) / (float(total_weight) * TARGET_STEPS) ** 2,
+        2.0**62 / len(pairs),
+    )
     for row in range(len(pairs)):
         squares += np.int64(min(float(pairs[row, 0]) ** 2 * scale, cap))
         curvature += pairs[row, 1] >> COUNT_BITS

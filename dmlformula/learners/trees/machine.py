@@ -31,7 +31,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: A
 
 @intrinsic
 def add_pair(typing: Any, pairs: Any, index: Any, first: Any, second: Any) -> Any:
-    """``pairs[index] += first, second`` in one instruction, for C-ordered ``(n, 2)`` int64."""
+    """Add to items ``2 * index`` and ``2 * index + 1`` of an int64 array in one instruction."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         target = _address(context, builder, signature, arguments, _PAIR)
@@ -41,6 +41,21 @@ def add_pair(typing: Any, pairs: Any, index: Any, first: Any, second: Any) -> An
         builder.store(builder.add(builder.load(target, align=8), pair), target, align=8)
 
     return types.void(pairs, index, types.int64, types.int64), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start loading ``array.flat[index]`` of a C-ordered array into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        item = context.get_data_type(array.dtype)
+        address = _address(context, builder, signature, arguments, item)
+        kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _LANE, _LANE, _LANE])
+        function = builder.module.declare_intrinsic("llvm.prefetch", kind.args[:1], kind)
+        # For reading, into every level of the cache, as data.
+        builder.call(function, [builder.bitcast(address, kind.args[0]), *map(_LANE, (0, 3, 1))])
+
+    return types.void(array, index), generate
 
 
 @intrinsic

@@ -10,8 +10,8 @@ from .booster import Plan
 from .boosting import Schedule, boost
 from .forest import Forest
 
-# Rows that one tree is grown on. Beyond this, more rows help more through more trees.
-_MOST_DRAWN = 100_000
+# The most rows that one tree is grown on, which bounds the time at millions of rows.
+_FOREST_ROWS, _BOOSTING_ROWS = 50_000, 150_000
 
 
 def _training_rows(job: Job) -> int:
@@ -27,9 +27,9 @@ class StackForest(BinnedLearner):
     def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
         """Grow a forest for each fold and target."""
         n, p = _training_rows(job), len(prepared.nominal)
-        drawn = min(n // 2 + 20, _MOST_DRAWN)
+        drawn = min(n // 2 + 20, _FOREST_ROWS)
         forest = Forest(
-            n_estimators=min(max(12_000 // n, 30), 100),
+            n_estimators=50 if 3_000 < n <= 30_000 else min(max(10_000 // n, 20), 100),
             min_samples_leaf=max(2, round(drawn ** (1 / 3) * 0.7)),
             max_features=min(p // 2 + 1, 20 + p // 10),
             max_samples=drawn,
@@ -52,10 +52,10 @@ class StackBoosting(BinnedLearner):
         elif n <= 30_000:
             rate, depth, schedule = 0.3, 4, Schedule(200, validations=4, stretch=1.5, models=3)
         else:
-            rate, depth, schedule = 0.2, 6, Schedule(200, validations=1, stretch=1.25, models=1)
+            rate, depth, schedule = 0.3, 6, Schedule(120, validations=1, stretch=1.25, models=1)
         plan = Plan(
             rate=rate,
-            subsample=min(0.6, 2 * _MOST_DRAWN / n) if n > 100 else 0.8,
+            subsample=min(0.6, _BOOSTING_ROWS / n) if n > 100 else 0.8,
             min_leaf=min(max(n // 30, 2), 15),
             max_depth=depth,
             max_leaves=2**depth,

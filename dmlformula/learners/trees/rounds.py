@@ -1,4 +1,4 @@
-"""Rounds of boosting. The trees are shallow, so histograms of many rows take most of the time.
+"""Rounds of boosting: gradients, the growth of one shallow tree, and its step.
 
 Held-out rows, and training rows left out of a round, are routed while each tree grows.
 """
@@ -10,7 +10,8 @@ import numpy as np
 
 from ...arrays import Floats, Ints, Mask
 from .guard import NOW, ONCE_USED, noise_gain, remember_cut
-from .machine import add_pair, draw, entry, inner
+from .histograms import fill_histogram
+from .machine import draw, entry, inner
 from .sample import TARGET_STEPS
 from .splits import (
     COUNT_BITS,
@@ -31,8 +32,6 @@ _FIRST, _OTHER_FROM, _OTHER_TO, _TOTAL, _MASS, _DEPTH, _COLUMN, _KEY, SLOT = ran
 # Newton's step on the log odds is unbounded in a leaf of near-certain rows.
 _LONGEST_STEP = 4.0
 _MOST_ODDS = 1e12
-# Histograms are filled in tiles of rows and columns that fit the first-level cache.
-_TILE_ROWS, _TILE_COLUMNS = 2048, 10
 
 
 @inner
@@ -66,29 +65,6 @@ def _draw_rows(n: int, subsample: float, state: Ints, rows: Ints, spare: Ints) -
         for i in range(len(others)):
             others[i] = spare[i]
     return wanted
-
-
-@inner
-def _fill_histogram(rows: Ints, codes: Ints, start: Ints, pairs: Ints, running: Ints) -> None:
-    """Write the running pairs of every column."""
-    p = codes.shape[1]
-    for i in range(len(running)):
-        running[i] = 0
-    for low in range(0, len(rows), _TILE_ROWS):
-        tile = rows[low : low + _TILE_ROWS]
-        for left in range(0, p, _TILE_COLUMNS):
-            for i in range(len(tile)):
-                row = tile[i]
-                total, mass = pairs[row, 0], pairs[row, 1]
-                for j in range(np.uint64(left), np.uint64(min(left + _TILE_COLUMNS, p))):
-                    add_pair(running, start[j] + codes[row, j], total, mass)
-    for j in range(p):
-        column = running[2 * start[j] : 2 * start[j + 1]]
-        total = mass = 0
-        for at in range(len(column) >> 1):
-            total += column[2 * at]
-            mass += column[2 * at + 1]
-            column[2 * at], column[2 * at + 1] = total, mass
 
 
 @inner
@@ -169,6 +145,7 @@ def add_trees(
     target: Ints,
     weight: Ints,
     logistic: bool,
+    unit: bool,
     best_first: bool,
     rate: float,
     subsample: float,
@@ -183,6 +160,7 @@ def add_trees(
     rows: Ints,
     spare: Ints,
     pairs: Ints,
+    tally: Ints,
     histograms: Ints,
     every_code: Ints,
     goes_left: Ints,
@@ -191,10 +169,10 @@ def add_trees(
     """Grow a tree for each round, and move the scores of all rows by its leaves."""
     for _ in range(rounds):
         _gradients(target, weight, scores, logistic, pairs)
-        noise = noise_gain(pairs) if guarded else 0.0
+        noise = noise_gain(pairs, weight) if guarded else 0.0
         n_fitted = _draw_rows(len(target), subsample, state, rows, spare)
         running = histograms[leaves[0, SLOT]]
-        _fill_histogram(rows[:n_fitted], codes, start, pairs, running)
+        fill_histogram(rows[:n_fitted], codes, start, pairs, unit, tally, running)
         _set_leaf(leaves[0], (0, n_fitted, len(rows), running[-2], running[-1], 0))
         _search(leaves[0], running, start, nominal, min_leaf, tolls, cuts, noise)
         n_open = n_leaves = 1
@@ -240,7 +218,7 @@ def add_trees(
                 # Only the smaller child is counted; the larger is what remains of the parent.
                 counted = histograms[sibling[SLOT]]
                 own = rows[small[_FIRST] : small[_FIRST] + (small[_MASS] & COUNT_MASK)]
-                _fill_histogram(own, codes, start, pairs, counted)
+                fill_histogram(own, codes, start, pairs, unit, tally, counted)
                 for i in range(len(running)):
                     running[i] -= counted[i]
                 for child in range(n_open - 2, n_open):

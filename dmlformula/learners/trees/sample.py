@@ -15,8 +15,8 @@ from .splits import COUNT_MASK
 # The target's range is cut into this many steps. That is far finer than any fit can resolve, yet
 # coarse enough that the rounding error of a change of units seldom moves a value to another step.
 TARGET_STEPS = 1 << 24
-# The weights sum to at most this. A mass holds 16 times more, for heavy rows that are redrawn.
-_TOTAL_WEIGHT = 1 << 32
+# The bits of the weights' sum. A mass holds four more, for heavy rows that are drawn many times.
+_WEIGHT_BITS = 32
 # Probabilities stay this far from zero and one, so that their odds are finite.
 _MARGIN = 1e-9
 # Row visits after which a kernel returns to Python, where Ctrl-C is noticed.
@@ -73,10 +73,12 @@ class Sample:
 
 
 def _integer_weights(weights: Floats) -> Ints:
+    """Scale by a power of two, which leaves no simple ratio of weights midway between integers."""
     relative = weights / weights.max()
     # Summed as integers, so that the order of the rows cannot change the scale.
-    bound = int(np.ceil(relative * COUNT_MASK).astype(np.int64).sum()) // COUNT_MASK + 1
-    return np.maximum(np.rint(relative * (_TOTAL_WEIGHT // bound)), 1).astype(np.int64)
+    total = int(np.rint(relative * 2.0**_WEIGHT_BITS).astype(np.int64).sum())
+    scale = 2.0 ** (2 * _WEIGHT_BITS - total.bit_length())
+    return np.maximum(np.rint(relative * scale), 1).astype(np.int64)
 
 
 def tested_folds(job: Job) -> list[int]:
