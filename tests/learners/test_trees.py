@@ -339,3 +339,10 @@ def test_a_bad_setting_is_named(learner, setting, value):
 
 def test_stack_members_carry_plain_labels():
     assert [member.label for member in stack_members()] == ["forest", "boosting"]
+
+
+def test_one_unlimited_round_at_full_rate_is_a_whole_tree():
+    x, y, _ = simulate(1500, discrete=True)
+    whole = Boosting(1, 1.0, max_depth=None, min_samples_leaf=20, early_stopping=False)
+    theirs = reference(DecisionTreeRegressor(min_samples_leaf=20), x, y)
+    np.testing.assert_allclose(predict(whole, x, y), theirs, atol=1e-4)

@@ -35,9 +35,9 @@ class Booster:
         self._sample, self._logistic = sample, logistic and sample.spread > 0
         most_leaves = max(1, min(2 ** min(plan.max_depth, 62), n // plan.min_leaf))
         # Growing the best leaf first needs a histogram for each leaf, and matters only if the
-        # leaves can run out. Otherwise one for each level of the tree will do.
+        # leaves can run out. Otherwise the smaller child goes first, and few leaves are ever open.
         best_first = plan.max_leaves < most_leaves
-        slots = 1 + (plan.max_leaves if best_first else min(plan.max_depth, most_leaves))
+        slots = 1 + (plan.max_leaves if best_first else min(plan.max_depth, n.bit_length()))
         leaves = np.zeros((slots, SLOT + 1), dtype=np.int64)
         leaves[:, SLOT] = np.arange(slots)
         work = n_all * (p + 4) + n_bins * min(most_leaves, plan.max_leaves)
@@ -51,7 +51,7 @@ class Booster:
         self._arguments = (
             *(sample.codes, sample.columns, bins.start, bins.nominal),
             *(sample.target, weight, self._logistic, unit, best_first, *plan),
-            *new_guard(bins),
+            *(*new_guard(bins), np.arange(p, dtype=np.uint32)),
             *(np.array([seed], dtype=np.uint64), leaves),
             *np.empty((2, n_all), dtype=np.uint32),
             np.empty((n, 2), dtype=np.int64),

@@ -5,6 +5,8 @@ from functools import partial
 from numbers import Integral
 from typing import ClassVar
 
+import numpy as np
+
 from ...arrays import Floats
 from ..base import Job
 from .binning import BinnedLearner, Bins
@@ -81,7 +83,7 @@ class Forest(BinnedLearner):
             share = len(range(task, trees, tasks))
             return grow_trees(bins, sample, limits, share, job.seed(fold, target, task)).sums
 
-        return sample.in_units(sum(job.workers.map(grow, range(tasks))) / trees)
+        return sample.in_units(np.sum(job.workers.map(grow, range(tasks)), axis=0) / trees)
 
     def _limits(self, n: int, p: int) -> Limits:
         min_leaf = row_limit(self.min_samples_leaf, n)

@@ -17,23 +17,49 @@ from .splits import COUNT_BITS
 
 # The rows of the tolls: what each column charges now, and what it will once it has been used.
 NOW, ONCE_USED = range(2)
+# The fields of the clock: the columns in use, and the rounds since that number last rose.
+_IN_USE, _QUIET = range(2)
+# Once a round has found no new column, only every so many rounds look for one.
+_SEARCH_EVERY = 4
 
 
-def new_guard(bins: Bins) -> tuple[Floats, Ints]:
-    """Each column's tolls, and an empty list of cuts.
+def new_guard(bins: Bins) -> tuple[Floats, Ints, Ints]:
+    """Each column's tolls, an empty list of cuts, and the clock.
 
-    The largest of k independent gains of noise is about 2 log k. A column's cuts overlap, so they
-    count for less than its bins. The list holds its length in row 0, then (column, position).
+    The largest of k independent gains of noise is a little under 2 log k. A column's cuts overlap,
+    so they count for less than its bins.
+    The list holds its length in row 0, then (column, position).
     """
     cut = 1.5 + np.log(np.diff(bins.start))
-    return np.array([cut + 2 * np.log(len(cut)), cut]), np.zeros((bins.start[-1], 2), np.int64)
+    tolls = np.array([cut + 2 * np.log1p(len(cut) / 2.5), cut])
+    return tolls, np.zeros((bins.start[-1], 2), dtype=np.int64), np.zeros(2, dtype=np.int64)
+
+
+@inner
+def choose_columns(tolls: Floats, clock: Ints, live: Ints) -> int:
+    """List the columns that a round searches, and count them.
+
+    Most columns never pay their first toll, so most rounds save time by leaving those out.
+    """
+    in_use = 0
+    for j in range(len(live)):
+        live[in_use] = j
+        in_use += tolls[NOW, j] == tolls[ONCE_USED, j]
+    clock[_QUIET] = 0 if in_use > clock[_IN_USE] else clock[_QUIET] + 1
+    clock[_IN_USE] = in_use
+    if in_use and clock[_QUIET] % _SEARCH_EVERY:
+        return in_use
+    for j in range(len(live)):
+        live[j] = j
+    return len(live)
 
 
 @inner
 def noise_gain(pairs: Ints, weight: Ints) -> float:
     """The gain that a fixed split would have on average if the gradients were noise."""
     # Scaled so that the squares can be summed as integers, exactly and in vector instructions.
-    total_weight = squares = curvature = 0
+    total_weight = curvature = 0
+    squares = np.int64(0)
     for row in range(len(weight)):
         total_weight += weight[row]
     scale, cap = (
@@ -43,7 +69,7 @@ def noise_gain(pairs: Ints, weight: Ints) -> float:
     for row in range(len(pairs)):
         squares += np.int64(min(float(pairs[row, 0]) ** 2 * scale, cap))
         curvature += pairs[row, 1] >> COUNT_BITS
-    return max(squares, 1) / scale / curvature
+    return max(float(squares), 1.0) / scale / curvature
 
 
 @inner

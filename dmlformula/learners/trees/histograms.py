@@ -1,4 +1,4 @@
-"""Histograms of all the columns over many rows, where boosting spends most of its time."""
+"""Histograms of many columns over many rows, where boosting spends most of its time."""
 
 import numpy as np
 
@@ -22,38 +22,58 @@ _AHEAD = 24
 
 @inner
 def fill_histogram(
-    rows: Ints, codes: Ints, start: Ints, pairs: Ints, unit: bool, tally: Ints, running: Ints
+    rows: Ints,
+    codes: Ints,
+    live: Ints,
+    start: Ints,
+    pairs: Ints,
+    unit: bool,
+    tally: Ints,
+    running: Ints,
 ) -> None:
-    """Write the running pairs of every column; ``tally`` is zero before and after."""
-    p = codes.shape[1]
-    width = _TILE_WORDS if unit else _TILE_WORDS // 2
+    """Write the running pairs of the ``live`` columns; ``tally`` is zero before and after."""
+    width, room = (_TILE_WORDS, STRIDE) if unit else (_TILE_WORDS // 2, 2 * STRIDE)
     for block in range(0, len(rows), _BLOCK_ROWS):
         for low in range(block, min(block + _BLOCK_ROWS, len(rows)), _TILE_ROWS):
-            for left in range(0, p, width):
-                _count(rows[low:], codes, left, min(left + width, p), pairs, unit, tally)
-        for j in range(p):
-            column = running[2 * start[j] : 2 * start[j + 1]]
-            _accumulate(tally[(1 if unit else 2) * STRIDE * j :], unit, block > 0, column)
+            for left in range(0, len(live), width):
+                tile = tally[room * left :]
+                _count(rows[low:], codes, live[left : left + width], pairs, unit, tile)
+        for k, j in enumerate(live):
+            _accumulate(
+                tally[room * k :], unit, block > 0, running[2 * start[j] : 2 * start[j + 1]]
+            )
 
 
 @inner
-def _count(
-    rows: Ints, codes: Ints, left: int, right: int, pairs: Ints, unit: bool, tally: Ints
-) -> None:
+def subtract_histogram(running: Ints, part: Ints, live: Ints, start: Ints) -> None:
+    """Take a child's running pairs from its parent's, which leaves those of the other child."""
+    for j in live:
+        for i in range(np.uint64(2 * start[j]), np.uint64(2 * start[j + 1])):
+            running[i] -= part[i]
+
+
+@inner
+def _count(rows: Ints, codes: Ints, live: Ints, pairs: Ints, unit: bool, tally: Ints) -> None:
     """Add the first tile of some rows to the tally of some columns."""
+    first, last = np.int64(live[0]), np.int64(live[-1])
+    # Adjacent columns need no look-up, which shows in a loop this short.
+    adjacent = last - first == len(live) - 1
     for i in range(min(_TILE_ROWS, len(rows))):
         later = rows[np.uint64(min(i + _AHEAD, len(rows) - 1))]
-        prefetch(codes, later * codes.shape[1] + right - 1)
+        prefetch(codes, later * codes.shape[1] + last)
         prefetch(pairs, 2 * later)
         row = rows[i]
         total, mass = pairs[row, 0], pairs[row, 1]
-        if unit:
-            shared = (total << _SHARED_BITS) + 1
-            for j in range(np.uint64(left), np.uint64(right)):
-                tally[j * np.uint64(STRIDE) + codes[row, j]] += shared
+        shared = (total << _SHARED_BITS) + 1
+        if unit and adjacent:
+            for k in range(len(live)):
+                tally[np.uint64(k * STRIDE) + codes[row, np.uint64(first + k)]] += shared
+        elif unit:
+            for k in range(len(live)):
+                tally[np.uint64(k * STRIDE) + codes[row, live[k]]] += shared
         else:
-            for j in range(np.uint64(left), np.uint64(right)):
-                add_pair(tally, j * np.uint64(STRIDE) + codes[row, j], total, mass)
+            for k in range(len(live)):
+                add_pair(tally, k * STRIDE + codes[row, live[k]], total, mass)
 
 
 @inner

@@ -1,5 +1,6 @@
 """The forest and the boosting of the default stack, which scale their effort to the data."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,6 +13,14 @@ from .forest import Forest
 
 # The most rows that one tree is grown on, which bounds the time at millions of rows.
 _FOREST_ROWS, _BOOSTING_ROWS = 50_000, 150_000
+# Boosting's rate, depth and schedule, up to each number of training rows. Under the guard, rounds
+# beyond the best add little noise and remove shrinkage, hence the stretch.
+_EFFORTS = (
+    (3_000, 0.5, 3, Schedule(100, validations=4, stretch=2, models=4)),
+    (30_000, 0.3, 4, Schedule(200, validations=4, stretch=1.5, models=3)),
+    (math.inf, 0.3, 6, Schedule(120, validations=1, stretch=1.25, models=1)),
+)
+_MANY_COLUMNS = 200
 
 
 def _training_rows(job: Job) -> int:
@@ -46,13 +55,11 @@ class StackBoosting(BinnedLearner):
     def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
         """Boost each fold and target."""
         n = _training_rows(job)
-        # The guard makes rounds beyond the best cheap in noise, and they remove shrinkage.
-        if n <= 3_000:
-            rate, depth, schedule = 0.5, 3, Schedule(100, validations=4, stretch=2, models=4)
-        elif n <= 30_000:
-            rate, depth, schedule = 0.3, 4, Schedule(200, validations=4, stretch=1.5, models=3)
-        else:
-            rate, depth, schedule = 0.3, 6, Schedule(120, validations=1, stretch=1.25, models=1)
+        rate, depth, schedule = next(effort[1:] for effort in _EFFORTS if n <= effort[0])
+        if len(prepared.nominal) > _MANY_COLUMNS:
+            schedule = schedule._replace(
+                validations=min(schedule.validations, 2), models=min(schedule.models, 2)
+            )
         plan = Plan(
             rate=rate,
             subsample=min(0.6, _BOOSTING_ROWS / n) if n > 100 else 0.8,

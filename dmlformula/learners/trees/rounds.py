@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Floats, Ints, Mask
-from .guard import NOW, ONCE_USED, noise_gain, remember_cut
-from .histograms import fill_histogram
+from .guard import NOW, ONCE_USED, choose_columns, noise_gain, remember_cut
+from .histograms import fill_histogram, subtract_histogram
 from .machine import draw, entry, inner
 from .sample import TARGET_STEPS
 from .splits import (
@@ -71,6 +71,7 @@ def _draw_rows(n: int, subsample: float, state: Ints, rows: Ints, spare: Ints) -
 def _search(
     leaf: Ints,
     running: Ints,
+    live: Ints,
     start: Ints,
     nominal: Mask,
     min_leaf: int,
@@ -80,7 +81,7 @@ def _search(
 ) -> None:
     """Note the split whose gain most exceeds its toll, if any does."""
     best = 0.0
-    for j in range(len(nominal)):
+    for j in live:
         key = best_split(running[2 * start[j] : 2 * start[j + 1]], nominal[j], min_leaf)
         surplus = gain_of(key) - tolls[NOW, j] * noise
         if surplus > best:
@@ -155,6 +156,8 @@ def add_trees(
     guarded: bool,
     tolls: Floats,
     cuts: Ints,
+    clock: Ints,
+    listed: Ints,
     state: Ints,
     leaves: Ints,
     rows: Ints,
@@ -170,11 +173,13 @@ def add_trees(
     for _ in range(rounds):
         _gradients(target, weight, scores, logistic, pairs)
         noise = noise_gain(pairs, weight) if guarded else 0.0
+        live = listed[: choose_columns(tolls, clock, listed)] if guarded else listed
         n_fitted = _draw_rows(len(target), subsample, state, rows, spare)
         running = histograms[leaves[0, SLOT]]
-        fill_histogram(rows[:n_fitted], codes, start, pairs, unit, tally, running)
-        _set_leaf(leaves[0], (0, n_fitted, len(rows), running[-2], running[-1], 0))
-        _search(leaves[0], running, start, nominal, min_leaf, tolls, cuts, noise)
+        fill_histogram(rows[:n_fitted], codes, live, start, pairs, unit, tally, running)
+        end = 2 * start[live[0] + 1]
+        _set_leaf(leaves[0], (0, n_fitted, len(rows), running[end - 2], running[end - 1], 0))
+        _search(leaves[0], running, live, start, nominal, min_leaf, tolls, cuts, noise)
         n_open = n_leaves = 1
         while n_open:
             if best_first:
@@ -218,9 +223,10 @@ def add_trees(
                 # Only the smaller child is counted; the larger is what remains of the parent.
                 counted = histograms[sibling[SLOT]]
                 own = rows[small[_FIRST] : small[_FIRST] + (small[_MASS] & COUNT_MASK)]
-                fill_histogram(own, codes, start, pairs, unit, tally, counted)
-                for i in range(len(running)):
-                    running[i] -= counted[i]
+                fill_histogram(own, codes, live, start, pairs, unit, tally, counted)
+                subtract_histogram(running, counted, live, start)
                 for child in range(n_open - 2, n_open):
                     running = histograms[leaves[child, SLOT]]
-                    _search(leaves[child], running, start, nominal, min_leaf, tolls, cuts, noise)
+                    _search(
+                        leaves[child], running, live, start, nominal, min_leaf, tolls, cuts, noise
+                    )

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...errors import LearnerError
 
+_RULES = {"sqrt": math.sqrt, "log2": math.log2}
 _KINDS = {
     "count": ("a whole number from 1", lambda value: _is_whole(value) and value >= 1),
     "two": ("a whole number from 2", lambda value: _is_whole(value) and value >= 2),
@@ -15,7 +16,6 @@ _KINDS = {
     "flag": ("True or False", lambda value: isinstance(value, bool)),
     "none": ("None", lambda value: value is None),
 }
-_RULES = {"sqrt": math.sqrt, "log2": math.log2}
 
 
 def _is_number(value: object) -> bool:
