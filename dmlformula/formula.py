@@ -158,15 +158,13 @@ def _is(token: Token, *symbols: str) -> bool:
 
 def _outermost(tokens: Sequence[Token], *symbols: str) -> list[int]:
     """The positions of some operators outside all brackets."""
-    depth, found = 0, []
+    unclosed, found = "", []
     for position, token in enumerate(tokens):
         if token.kind is Token.Kind.CONTEXT:
-            depth += 1 if token.token in "([" else -1
-        elif depth == 0 and _is(token, *symbols):
+            unclosed = (unclosed + token.token).removesuffix("()").removesuffix("[]")
+        elif not unclosed and _is(token, *symbols):
             found.append(position)
-        if depth < 0:
-            break
-    if depth:
+    if unclosed:
         raise FormulaError(f"The brackets in `{tokens[0].source}` do not match.")
     return found
 

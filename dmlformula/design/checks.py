@@ -62,7 +62,7 @@ def check_design(
     for x in (design.x, *design.other_controls.values()):
         for role, values, names in roles:
             _check_copies(role, values, names, x)
-        for role, values, names in roles[1:]:
+        for role, values, names in roles:
             _check_span(role, values, names, x)
     if not design.panel.keys() & {"unit", "cohort"}:
         for role, values, names in roles[1:]:
@@ -157,7 +157,7 @@ def _residual_shares(values: Floats, x: Floats) -> tuple[Floats, Floats]:
 
 
 def _check_span(role: str, values: Floats, names: tuple[str, ...], x: Controls) -> None:
-    """Refuse a treatment or instrument, or a combination of them, that is linear in the controls."""
+    """Refuse a variable, or a combination of those in one role, that is linear in the controls."""
     n, p = x.shape
     if p == 0 or n - p - len(names) < max(5, 0.1 * n):
         return
@@ -165,7 +165,8 @@ def _check_span(role: str, values: Floats, names: tuple[str, ...], x: Controls) 
         shares, directions = _residual_shares(values, x.dense)
     else:
         shares, directions = _residual_shares_wide(values, x)
-    if shares[0] < EXACT:
+    # An outcome may be very predictable, and only an exact relation is a mistake.
+    if shares[0] < (EXACT**2 if role == "outcome" else EXACT):
         involved = [name for name, w in zip(names, directions[:, 0], strict=True) if abs(w) > 0.01]
         subject = f"the {role}" if len(involved) == 1 else f"a combination of the {role}s"
         raise IdentificationError(

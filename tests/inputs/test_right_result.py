@@ -1,0 +1,93 @@
+"""Legitimate calls that a careless check would refuse, or a careless fit get wrong."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression
+from support import MODELS, assert_same, fit, survey
+
+import dmlformula as dml
+
+DATA = survey().assign(female=np.arange(400) % 2, y0=lambda f: f.x1 + f.age % 3)
+
+
+def test_each_arms_error_is_judged_on_its_own_rows():
+    rows = fit("irm", DATA.assign(y=DATA.y + 100 * DATA.d)).diagnostics
+    assert rows[rows.role == "outcome"].rmse.between(0.85, 1.15).tolist() == [True, True]
+
+
+def test_a_moderator_stays_a_control_under_the_dot():
+    data = DATA[["y", "d", "female", "x1"]]
+    result = fit("plr", data, d="d + d:female", x=".")
+    assert result.model.control_names == ["female", "x1"]
+    assert_same(
+        result, fit("plr", data.assign(df=data.d * data.female), d="d + df", x="female + x1")
+    )
+
+
+@pytest.mark.parametrize("treatments", ["d + d:female", "d + I(d * female)", "d:female"])
+def test_a_moderator_missing_from_the_controls_is_asked_for(treatments):
+    with pytest.raises(dml.FormulaError, match="moderator"):
+        fit("plr", DATA, d=treatments, x="x1")
+
+
+def test_effects_by_level_without_a_main_term():
+    by_level, contrasts = (fit("plr", DATA, d=d, x="g + x1") for d in ("d:g", "d + d:g"))
+    assert list(by_level.params.index) == ["d:g[east]", "d:g[north]", "d:g[west]"]
+    assert by_level.params.iloc[2] == pytest.approx(contrasts.params.iloc[[0, 2]].sum(), abs=0.05)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_change_score_may_control_for_the_baseline(model):
+    assert_same(fit(model, DATA, y="I(y - y0)", x="y0 + x1"), fit(model, DATA, x="y0 + x1"), 1e-6)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_fewer_clusters_than_folds_gives_fewer_folds(model):
+    with pytest.warns(dml.ClusterWarning, match="only 4 clusters"):
+        result = fit(model, DATA, cluster=np.arange(400) % 4)
+    assert result.folds().groupby(np.arange(400) % 4).nunique().eq(1).all()
+    assert result.folds().nunique() == 4
+    assert result.df_resid == 3
+
+
+def test_fewer_treated_rows_than_folds(quiet):
+    data = DATA.assign(d=(np.arange(400) < 7).astype(int))
+    result = fit("irm", data, n_folds=10, learner="lasso", estimand="att")
+    assert result.folds()[:7].nunique() == 7
+    assert np.isfinite(result.bse["d"])
+
+
+def test_an_exogenous_treatment_may_be_its_own_instrument():
+    result = fit("pliv", DATA, d="d + x2", z="z + x2", x="x1 + age + g")
+    assert (abs(result.params - [1, 0.5]) < 3 * result.bse).all()
+
+
+def test_a_factor_with_many_levels_is_kept_sparse_and_gives_the_dense_result(monkeypatch):
+    data = survey(3000).assign(firm=np.arange(3000) % 150)
+    options = {"x": "x1 + C(firm)", "folds": np.arange(3000) // 150 % 5}
+    sparse = [
+        fit("plr", data, learner=learner, **options) for learner in ("linear", LinearRegression())
+    ]
+    assert sparse[0]._run.design.x.sparse.shape == (3000, 149)
+    monkeypatch.setattr("dmlformula.design.matrix.SPARSE_FROM", 1000)
+    for result in sparse:
+        assert_same(result, fit("plr", data, **options), 1e-4)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_callers_frame_and_learner_are_left_alone(model):
+    data, learner = (
+        DATA.assign(x1=DATA.x1.mask(DATA.age < 22), age=DATA.age.astype("int8")),
+        LinearRegression(),
+    )
+    before = data.copy(deep=True)
+    result = fit(model, data, learner=learner)
+    pd.testing.assert_frame_equal(data, before)
+    assert vars(learner) == vars(LinearRegression())
+    predictions = result.predictions()
+    data.loc[:, "y"] = 0.0
+    params = result.params
+    params.iloc[0] = 0
+    pd.testing.assert_frame_equal(result.predictions(), predictions)
+    assert_same(result, fit(model, before, learner=learner), 0)

@@ -1,0 +1,310 @@
+"""Awkward forms of the data and the formula that must give the result of the clean ones."""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import LogisticRegression
+from support import LEARNERS, MODELS, X, assert_same, fit, survey
+
+import dmlformula as dml
+
+DATA = survey()
+every_model = pytest.mark.parametrize("model", MODELS)
+every_learner = pytest.mark.parametrize("learner", LEARNERS.values(), ids=LEARNERS)
+
+FORMS = {
+    "int8": lambda f: f.astype({"age": "int8", "d": "int8", "z": "uint8"}),
+    "bool": lambda f: f.astype({"d": bool, "z": bool}),
+    "float32": lambda f: f.astype({"age": "float32", "d": "float16"}),
+    "nullable": lambda f: f.convert_dtypes().astype({"d": "boolean", "age": "Int8"}),
+    "arrow": lambda f: f.convert_dtypes(dtype_backend="pyarrow"),
+    "objects": lambda f: f.astype(object),
+    "decimals": lambda f: f.assign(x1=[Decimal(str(x)) for x in f.x1]),
+    "text": lambda f: f.astype(str),
+    "padded text": lambda f: (
+        f.astype(str).map(lambda cell: f" {cell} ").rename(columns=" {} ".format)
+    ),
+    "string": lambda f: f.astype({"g": "string"}),
+    "categorical": lambda f: f.assign(g=pd.Categorical(f.g, ["west", "unused", "north", "east"])),
+    "arrow dictionary": lambda f: f.astype(
+        {"g": pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string()))}
+    ),
+    "integer categories": lambda f: f.assign(
+        g=pd.Categorical(f.g.map({"east": 1, "north": 2, "west": 30}))
+    ),
+    "sparse": lambda f: f.astype({"d": pd.SparseDtype(int, 0)}),
+    "polars": lambda f: pl.from_pandas(f).with_columns(pl.col("age").cast(pl.Int8)),
+    "polars categorical": lambda f: pl.from_pandas(f).with_columns(
+        pl.col("g").cast(pl.Categorical)
+    ),
+    "polars enum": lambda f: pl.from_pandas(f).cast({"g": pl.Enum(["east", "north", "west", "x"])}),
+    "polars lazy": lambda f: pl.from_pandas(f).lazy(),
+    "arrow table": lambda f: pa.Table.from_pandas(f),
+    "in the index": lambda f: f.set_index(["g", "age"]),
+}
+
+
+@every_model
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_types(model, form):
+    options = {"x": "x1 + x2 + I(age**2) + poly(age, 12, raw=True) + g", "learner": "lasso"}
+    assert_same(fit(model, form(DATA), **options), fit(model, DATA, **options))
+
+
+def test_powers_are_taken_after_widening():
+    squared = fit("plr", DATA.assign(a2=DATA.age.astype(float) ** 2), x="a2")
+    assert_same(fit("plr", DATA.astype({"age": "int8"}), x="I(age**2)"), squared)
+    flags = DATA.assign(a=DATA.x1 > 0, b=DATA.x2 > 0)
+    summed = flags.assign(s=flags.a.astype(int) + flags.b, n=~flags.a & flags.b)
+    assert_same(fit("plr", flags, x="I(a + b) + I(~a & b)"), fit("plr", summed, x="s + n"))
+
+
+INDEXES = {
+    "duplicated": pd.Index(np.arange(400) // 7),
+    "shuffled": pd.Index(np.random.default_rng(0).permutation(400)),
+    "multi-level": pd.MultiIndex.from_arrays([np.arange(400) % 3, np.arange(400) % 5]),
+}
+
+
+@every_model
+@pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
+def test_row_level_output_lines_up_with_any_index(model, index):
+    gaps = np.arange(400) % 11 == 0
+    result, clean = (
+        fit(model, DATA.assign(x1=DATA.x1.mask(gaps)).set_axis(index)),
+        fit(model, DATA[~gaps]),
+    )
+    assert_same(result, clean)
+    for read in (lambda r: r.predictions(), lambda r: r.influence(), lambda r: r.resid):
+        assert read(result).index.equals(index)
+        assert np.isnan(read(result).to_numpy()[gaps]).all()
+        np.testing.assert_array_equal(read(result).to_numpy()[~gaps], read(clean))
+
+
+@every_model
+@pytest.mark.parametrize("mark", [np.nan, None, pd.NA, pd.NaT])
+def test_missing_values_in_any_role_are_dropped_jointly_and_counted(model, mark):
+    data = DATA.assign(c=np.arange(400) % 50, w=1 + DATA.age % 3)
+    columns = ["y", "d", "x1", "x2", "g", "c", "w"] + ["z"] * ("iv" in model)
+    holed = data.astype(object)
+    for row, column in enumerate(columns):
+        holed.loc[row, column] = mark
+    options = {"x": "scale(x1) + I(x2 > 0) + g", "y": "scale(y)", "cluster": "c", "weights": "w"}
+    result = fit(model, holed, **options)
+    assert_same(result, fit(model, data[len(columns) :], **options))
+    assert (result.nobs, result.n_dropped) == (400 - len(columns), len(columns))
+    assert f"{len(columns)} dropped for missing values" in str(result.summary())
+
+
+def test_nan_beside_null_is_missing_too():
+    x1 = [float("nan"), None, *DATA.x1[2:]]
+    for data in (
+        pl.from_pandas(DATA).with_columns(x1=pl.Series(x1)),
+        DATA.assign(x1=pd.arrays.ArrowExtensionArray(pa.array(x1))),
+        DATA.assign(g=["", " ", *DATA.g[2:]]),
+    ):
+        assert_same(fit("plr", data), fit("plr", DATA[2:]))
+
+
+def test_a_formula_may_fill_missing_values_itself():
+    holed = DATA.assign(x1=DATA.x1.mask(DATA.age < 25))
+    filled = holed.assign(a=holed.x1.fillna(0), b=holed.x1.isna())
+    assert_same(fit("plr", holed, x="{x1.fillna(0)} + np.isnan(x1)"), fit("plr", filled, x="a + b"))
+
+
+def test_lags_are_taken_before_rows_are_dropped():
+    holed = DATA.assign(x1=DATA.x1.mask(DATA.age < 25))
+    lagged = holed.assign(a=holed.y.shift(1))
+    assert_same(fit("plr", holed, x="x1 + lag(y)"), fit("plr", lagged, x="x1 + a"))
+
+
+@every_model
+@pytest.mark.parametrize(
+    "name",
+    [
+        "my var",
+        "a.b",
+        "âge",
+        "年齢",
+        "µ",
+        "a|b",
+        "a~b",
+        "a:b",
+        "C",
+        "log",
+        "scale",
+        "class",
+        "np",
+        "1",
+        "Intercept",
+    ],
+)
+def test_names(model, name):
+    data, clean = (
+        DATA.rename(columns={"age": name}),
+        fit(model, DATA, x="x1 + age + np.log(age) + C(g) + scale(x2) + age:g"),
+    )
+    written = f"x1 + `{name}` + np.log(`{name}`) + C(g) + scale(x2) + `{name}`:g"
+    assert_same(fit(model, data, x=written), clean)
+    if name.replace(".", "").isidentifier():
+        assert_same(fit(model, data, x=written.replace("`", "")), clean)
+    assert_same(fit(model, data.drop(columns=["z"] * ("iv" not in model)), x="."), fit(model, DATA))
+
+
+def test_integer_names_under_the_dot():
+    data = DATA.drop(columns="z").rename(columns={"x1": 0, "x2": 1, "age": 2})
+    assert_same(fit("plr", data, x="."), fit("plr", DATA))
+
+
+@every_model
+@every_learner
+def test_units_and_redundant_controls(model, learner, quiet):
+    clean = fit(model, DATA, learner=learner)
+    rescaled = DATA.assign(x1=1e6 * DATA.x1, age=DATA.age + 1e9, y=1e-6 * DATA.y)
+    assert_same(fit(model, rescaled, learner=learner), clean, 0.02, scale=1e-6)
+    padded = DATA.assign(one=1.0, again=DATA.x1, months=12 * DATA.age + 6)
+    result = fit(model, padded, x=f"one + {X} + again + months", learner=learner)
+    assert_same(result, clean, 0)
+    assert "`one`, `again` and `months`" in " ".join(str(result.summary()).split())
+
+
+@every_model
+@every_learner
+def test_collinear_controls_and_a_level_seen_once(model, learner, quiet):
+    data = DATA.assign(total=DATA.x1 + DATA.x2, g=["lone", *DATA.g[1:]])
+    assert_same(
+        fit(model, data, x=f"{X} + total", learner=learner), fit(model, DATA, learner=learner), 1.0
+    )
+
+
+@pytest.mark.parametrize("learner", ["auto", "lasso", "elasticnet", "rlasso", "boosting"])
+def test_more_columns_than_rows(learner):
+    data = dml.datasets.make_plr(n=150, p=300)
+    result = dml.plr("y ~ d | .", data, learner=learner, n_rep=1)
+    assert abs(result.params["d"] - 0.5) < 3 * result.bse["d"]
+
+
+CODINGS = [
+    (1, 2),
+    (False, True),
+    ("no", "yes"),
+    ("No", "YES"),
+    ("untreated", "treated"),
+    ("Control", "Treatment"),
+    ("FALSE", "TRUE"),
+    ("a", "b"),
+]
+
+
+@every_model
+@pytest.mark.parametrize(("off", "on"), CODINGS)
+@pytest.mark.parametrize("categorical", [False, True])
+def test_a_treatments_coding(model, off, on, categorical):
+    coded = {name: DATA[name].map({0: off, 1: on}) for name in ("d", "z")}
+    if categorical:
+        coded = {name: values.astype("category") for name, values in coded.items()}
+    result = fit(model, DATA.assign(**coded))
+    assert_same(result, fit(model, DATA))
+    if isinstance(on, str):
+        assert result.params.index[0] == f"d[T.{on}]"
+
+
+@every_model
+def test_yes_before_no_and_mixed_letter_case(model):
+    words = np.where(DATA.d, np.resize(["Yes", "yes ", "YES"], 400), np.resize(["no", " No"], 400))
+    assert_same(fit(model, DATA.assign(d=words)), fit(model, DATA))
+    stata = pd.Categorical(np.where(DATA.d, "Yes", "No"), ["Yes", "No"], ordered=True)
+    assert_same(fit(model, DATA.assign(d=stata)), fit(model, DATA))
+
+
+@every_model
+def test_a_chosen_reference_turns_the_sign(model):
+    data = DATA.assign(d=DATA.d.map({0: "a", 1: "b"}))
+    assert_same(fit(model, data, d="C(d, Treatment('b'))"), fit(model, DATA), 1e-6, scale=-1)
+
+
+@every_model
+@every_learner
+def test_the_scale_of_weights_and_rows_of_weight_zero(model, learner, quiet):
+    w = (DATA.age % 4).to_numpy()
+    result = fit(model, DATA, weights=1e-6 * w, learner=learner)
+    assert_same(result, fit(model, DATA[w > 0], weights=w[w > 0], learner=learner), 0.02)
+    assert result.nobs == np.sum(w > 0)
+
+
+@pytest.mark.parametrize("model", ["plr", "irm"])
+def test_a_classifier_gives_probabilities_for_a_binary_outcome_and_treatment(model):
+    data, folds = DATA.assign(y=(DATA.y > 2) + 1), np.arange(400) % 2
+    result = fit(model, data, x="x1 + x2", learner=LogisticRegression(), folds=folds)
+    x = data[["x1", "x2"]].to_numpy()
+    expected = LogisticRegression().fit(x[1::2], data.d[1::2]).predict_proba(x[::2])[:, 1]
+    np.testing.assert_allclose(result.predictions().iloc[::2, -1], expected)
+    assert result.predictions().iloc[:, 0].between(1, 2, inclusive="neither").all()
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "C(g, Treatment)",
+        "C(g, Treatment(1))",
+        "C(g, Treatment(reference='west'))",
+        "C(g, Sum(omit=0))",
+        "C(g, Sum(omit='north'))",
+        "C(g, contrast=Helmert)",
+        "C(g, Poly)",
+        "C(g, contr.sum)",
+        "C(Q('g'), levels=['west', 'east', 'north'])",
+    ],
+)
+def test_patsys_contrasts(written):
+    import statsmodels.formula.api as smf
+
+    assert_same(fit("plr", DATA, x=f"x1 +\n  x2 + age\n + {written}"), fit("plr", DATA))
+    if "contr." not in written:
+        expected = smf.ols(f"y ~ {written}", DATA).fit().params[1:]
+        np.testing.assert_allclose(dml.plr(f"y ~ {written} | 1", DATA).params, expected)
+
+
+def test_the_callers_functions_and_variables():
+    def cube(x):
+        return x**3
+
+    data = DATA.set_axis(INDEXES["shuffled"]).assign(x2=lambda f: f.x2.mask(f.age < 22))
+    series, block, power, scale = data.age.sort_index(), data[["x1", "x2"]].to_numpy(), 2, 5  # noqa: F841
+    written = "y ~ d | series + I(series**power) + cube(x1) + block + scale(np.log(data.age))"
+    ours = [dml.plr(formula, data, learner="linear") for formula in [written]][0]  # noqa: RUF015
+    assert_same(
+        ours,
+        dml.plr("y ~ d | age + I(age**2) + I(x1**3) + x1 + x2 + log(age)", data, learner="linear"),
+    )
+
+
+@every_model
+@pytest.mark.parametrize(
+    "learner",
+    [*LEARNERS.values(), RandomForestRegressor(5, min_samples_leaf=20, n_jobs=2)],
+    ids=[*LEARNERS, "unseeded"],
+)
+def test_any_number_of_jobs_gives_every_digit_and_spares_the_global_generator(
+    model, learner, quiet
+):
+    before = np.random.get_state()[1].copy()  # noqa: NPY002
+    first, second = (fit(model, DATA, learner=learner, n_rep=2, n_jobs=jobs) for jobs in (1, 3))
+    pd.testing.assert_frame_equal(first.splits, second.splits, check_exact=True)
+    np.testing.assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002
+    assert not fit(model, DATA, learner=learner, seed=1).folds().equals(first.folds())
+
+
+@every_model
+def test_the_dot_leaves_out_every_other_role(model):
+    data = DATA.assign(c=np.arange(400) % 50, w=1 + DATA.age % 3, f=np.arange(400) % 5)
+    data = data.assign(**{"Unnamed: 0": np.arange(400), "Unnamed: 9": np.nan})
+    dot = "." if "iv" in model else ". - z"
+    result = fit(model, data, x=dot, y="scale(y)", cluster="c", weights="w", folds="f")
+    assert result.model.control_names == ["x1", "x2", "age", "g[T.north]", "g[T.west]"]
+    assert "x1, x2, age, g[T.north], g[T.west]" in str(result.summary())

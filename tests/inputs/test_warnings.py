@@ -1,0 +1,155 @@
+"""What must warn, with figures and a remedy, and what must not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Lasso
+from sklearn.tree import DecisionTreeRegressor
+from support import LEARNERS, MODELS, fit, public_file, survey
+
+import dmlformula as dml
+
+DATA = survey(1000)
+NOISE = np.random.default_rng(1).standard_normal(1000)
+every_model = pytest.mark.parametrize("model", MODELS)
+
+
+def warned(kind, pattern, model, data, **options):
+    """Fit, and check that the warning is raised from the caller's line and shown in the summary."""
+    with pytest.warns(dml.DMLWarning) as caught:
+        result = fit(model, data, **options)
+    found = [w for w in caught if w.category is kind]
+    assert found, [str(w.message) for w in caught]
+    assert found[0].filename.endswith("support.py")
+    assert pd.Series([str(found[0].message)]).str.contains(pattern).item()
+    assert str(found[0].message).replace(" ", "") in "".join(str(result.summary()).split())
+    return result
+
+
+def test_poor_overlap():
+    sharp = (DATA.x1 + 0.2 * NOISE > 0).astype(int)
+    warned(
+        dml.OverlapWarning, r"\d% were clipped.*'att'.*'overlap'.*trim", "irm", DATA.assign(d=sharp)
+    )
+    warned(dml.OverlapWarning, "`z`", "iivm", DATA.assign(z=sharp))
+    for learner in ("linear", "auto"):
+        warned(
+            dml.OverlapWarning,
+            "all but determine `d`",
+            "plr",
+            DATA.assign(d=sharp),
+            learner=learner,
+        )
+    for remedy in ({"estimand": "overlap"}, {"trim": 0.05}):
+        assert fit("irm", DATA.assign(d=sharp), **remedy).warnings == []
+
+
+@pytest.mark.parametrize("model", ["pliv", "iivm"])
+def test_a_weak_first_stage_brings_the_robust_set(model):
+    result = warned(
+        dml.WeakInstrumentWarning, r"F = \d.*robust_conf_set", model, DATA.assign(z=NOISE > 0)
+    )
+    assert "Robust set" in str(result.summary())
+    assert "Robust set" not in str(fit(model, DATA).summary())
+
+
+def test_two_treatments_that_share_one_strong_instrument_are_weak():
+    data = DATA.assign(e=DATA.d + NOISE, w=np.roll(NOISE, 1))
+    warned(dml.WeakInstrumentWarning, "F = ", "pliv", data, d="d + e", z="z + w")
+
+
+@every_model
+def test_a_learner_worse_than_the_mean(model):
+    warned(
+        dml.LearnerWarning,
+        "DecisionTreeRegressor.*worse than the mean.*R² -",
+        model,
+        DATA,
+        learner=DecisionTreeRegressor(),
+    )
+
+
+@every_model
+@pytest.mark.parametrize("learner", [Lasso(1e-4, max_iter=1, tol=0), dml.NeuralNet(max_iter=2)])
+def test_a_learner_that_does_not_converge(model, learner):
+    warned(
+        dml.LearnerWarning,
+        r"(?:Lasso|nnet).*`E\[.*` in fold 1 of split 1.*converge",
+        model,
+        DATA,
+        learner=learner,
+    )
+
+
+@every_model
+def test_few_clusters(model):
+    warned(dml.ClusterWarning, "only 8 clusters", model, DATA, cluster=np.arange(1000) % 8)
+
+
+def test_few_treated_clusters():
+    data = DATA.assign(c=np.arange(1000) % 50, d=np.arange(1000) % 50 < 3)
+    warned(dml.SmallSampleWarning, "`d=1` has only 3 clusters", "plr", data, cluster="c")
+
+
+def test_an_estimate_that_swings_between_splits():
+    def erratic(design, fit):
+        return dml.solve_linear(design.y + fit.rep)
+
+    with pytest.warns(dml.StabilityWarning, match="swings from .* between splits"):
+        dml.estimate(erratic, "y ~ d | x1", DATA, learner="mean")
+
+
+@every_model
+@pytest.mark.parametrize("copies", [2, 10])
+def test_repeated_rows(model, copies):
+    warned(
+        dml.ClusterWarning, "rows repeat another row.*`cluster=`", model, pd.concat([DATA] * copies)
+    )
+
+
+def usual_fit(name, **options):
+    """Run the call that ``describe`` gives. Any warning fails the test."""
+    call = next(x for x in dml.datasets.describe(name).splitlines() if x.startswith("Usual call"))
+    data = getattr(dml.datasets, f"load_{name}")()
+    return eval(
+        f"{call.removeprefix('Usual call: ')[:-1]}, **options)",
+        {"dml": dml, "np": np, "data": data, "options": options},
+    )
+
+
+@pytest.mark.parametrize("name", ["401ksubs", "card"])
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_no_false_alarm_on_the_shipped_data(name, learner):
+    assert usual_fit(name, learner=learner, n_rep=1).warnings == []
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_no_false_alarm_by_default_on_the_401k_data_or_the_simulators(model):
+    roles = {"y": "nettfa", "d": "p401k" if "iv" in model else "e401k", "z": "e401k"}
+    x = "inc + age + fsize + marr + male + pira"
+    assert (
+        fit(model, dml.datasets.load_401ksubs(), x=x, **roles, learner="auto", n_rep=5).warnings
+        == []
+    )
+    for seed in range(3):
+        data = getattr(dml.datasets, f"make_{model}")(seed=seed)
+        assert getattr(dml, model)(data.attrs["formula"], data).warnings == []
+
+
+def test_no_false_alarm_on_the_papers_data_with_its_dictionaries():
+    for file in ("sipp1991.dta", "penn_jae.dat", "AJR.csv"):
+        public_file(file)
+    powers = " + ".join(
+        f"poly({x}, {k}, raw=True)" for x, k in [("age", 6), ("inc", 8), ("educ", 4), ("fsize", 2)]
+    )
+    x = f"({powers} + marr + twoearn + db + pira + hown)**2"
+    for model in MODELS:
+        roles = {"y": "net_tfa", "d": "p401" if "iv" in model else "e401", "z": "e401"}
+        result = fit(model, dml.datasets.load_401k(), x=x, learner="lasso", **roles)
+        assert len(result.model.control_names) == 275
+    assert usual_fit("401k").warnings == usual_fit("bonus").warnings == []
+    formula = usual_fit("bonus", learner="lasso").model.formula.replace("| ", "| (") + ")**2"
+    assert dml.plr(formula, dml.datasets.load_bonus(), learner="lasso").warnings == []
+    x = "(Latitude + Latitude2 + Africa + Asia + Namer + Samer)**2"
+    result = dml.plr(f"GDP ~ Exprop | {x}", dml.datasets.load_ajr(), learner="lasso")
+    assert result.warnings == []
