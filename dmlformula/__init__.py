@@ -1,6 +1,7 @@
 """Double/debiased machine learning with a formula interface."""
 
 from . import datasets
+from .comparison import Comparison, compare
 from .crossfit import CrossFit, mean_of, probability_of
 from .design import Design
 from .engine import estimate
@@ -30,8 +31,10 @@ from .models.iivm import iivm
 from .models.irm import irm
 from .models.pliv import pliv
 from .models.plr import plr
-from .results import Results
+from .report.tables import Table, table
+from .results import ConditionalResults, Results, load
 from .scores import Estimate, solve_linear, solve_nonlinear
+from .sensitivity import Sensitivity
 
 __version__ = "0.1.0"
 
@@ -39,6 +42,8 @@ __all__ = [
     "Best",
     "Boosting",
     "ClusterWarning",
+    "Comparison",
+    "ConditionalResults",
     "CrossFit",
     "DMLError",
     "DMLWarning",
@@ -64,16 +69,20 @@ __all__ = [
     "RLasso",
     "Results",
     "Ridge",
+    "Sensitivity",
     "SmallSampleWarning",
     "StabilityWarning",
     "Stack",
+    "Table",
     "Tree",
     "WeakInstrumentWarning",
+    "compare",
     "datasets",
     "estimate",
     "iivm",
     "irm",
     "learners",
+    "load",
     "mean_of",
     "pliv",
     "plr",
@@ -81,5 +90,6 @@ __all__ = [
     "register_learner",
     "solve_linear",
     "solve_nonlinear",
+    "table",
     "with_controls",
 ]

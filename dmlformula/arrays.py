@@ -43,6 +43,15 @@ class Controls:
         n, p = self.dense.shape
         return n, p + (0 if self.sparse is None else self.sparse.shape[1])
 
+    def select(self, columns: Mask) -> "Controls":
+        """Some of the columns."""
+        dense, rest = np.split(columns, [self.dense.shape[1]])
+        sparse = (
+            self.sparse[:, np.flatnonzero(rest)] if self.sparse is not None and rest.any() else None
+        )
+        names = tuple(name for name, kept in zip(self.names, columns, strict=True) if kept)
+        return Controls(np.asfortranarray(self.dense[:, dense]), sparse, names)
+
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """Build something from the controls once, for all the learners that ask by this key."""
         with _DERIVING:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .crossfit import EXTREME, Nuisance, Overlap
+from .design.subgroups import Moderators
 from .errors import (
     DMLWarning,
     LearnerWarning,
@@ -13,9 +14,11 @@ from .errors import (
     WeakInstrumentWarning,
     quoted,
 )
+from .inference.instruments import examine
 from .inference.splits import centre
 from .record import Diagnostic, Record
 from .run import Run, Split
+from .scores import Moment
 
 POOR_OVERLAP = 0.02
 """The share of rows with an extreme propensity from which overlap is called poor."""
@@ -140,6 +143,23 @@ def _weak(record: Record) -> Iterator[DMLWarning]:
         yield WeakInstrumentWarning(
             f"Weak first stage: F = {f.min():.2f} for `{record.treatments[f.argmin()]}`, below "
             f"{WEAK_F:.0f}. The usual interval may not cover. {remedy}"
+        )
+
+
+def weak_groups(run: Run, groups: Moderators) -> Iterator[DMLWarning]:
+    """Warn of groups in which the instruments are weak, judged on the first split."""
+    if not run.design.instruments:
+        return
+    estimate, fit = run.replay(0)
+    strengths = {}
+    for y, d, z in estimate.moments[:1]:
+        for name, rows in zip(groups.names, groups.columns.T, strict=True):
+            inside = Moment(y * rows, d * rows[:, None], z * rows[:, None])
+            strengths[name] = examine(inside, estimate.params, fit.sample, run.dependence).f.min()
+    if weak := [name for name, f in strengths.items() if f < WEAK_F]:
+        yield WeakInstrumentWarning(
+            f"Weak first stage in {quoted(weak)}: F is as low as {min(strengths.values()):.2f}, "
+            "and the intervals there may not cover. Use fewer groups."
         )
 
 

@@ -28,8 +28,10 @@ class Model:
 
     Attributes
     ----------
-    name, title, estimand : str
-        Its function's name, its name in words, and what it estimates in words.
+    name, title : str
+        Its function's name, and its name in words.
+    estimand : (str, str)
+        What it estimates: an abbreviation, and in words.
     score : callable
     options : tuple of str
         The names of its own options, for suggestions.
@@ -47,7 +49,7 @@ class Model:
 
     name: str
     title: str
-    estimand: str
+    estimand: tuple[str, str]
     score: Score
     options: tuple[str, ...] = ()
     instruments: bool | None = False
@@ -95,7 +97,7 @@ def estimate(score: Score, formula: str, data: Any, **options: Unpack[Shared]) -
             "The first argument of `estimate` must be a function `score(design, fit)`."
         )
     estimand = f"Root of the score {getattr(score, '__name__', type(score).__name__)}"
-    model = Model("estimate", "User's score", estimand, score, instruments=None)
+    model = Model("estimate", "User's score", ("DML", estimand), score, instruments=None)
     return fit_model(model, formula, data, options)
 
 
@@ -167,6 +169,7 @@ def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record
     return Record(
         model=model.name,
         title=model.title,
+        estimand=model.estimand[0],
         formula=formula,
         outcome=design.outcome,
         names=list(splits[0].names),
@@ -180,7 +183,7 @@ def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record
         combine=options.combine,
         df=run.dependence.df,
         seed=int(options.seed),
-        facts={"Estimand": model.estimand, **_method_facts(run), **overlap_facts(run, splits)},
+        facts={"Estimand": model.estimand[1], **_method_facts(run), **overlap_facts(run, splits)},
         diagnostics=diagnostics(splits),
         first_stages=[split.instruments for split in splits if split.instruments],
         notes=list(design.notes),

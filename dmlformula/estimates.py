@@ -141,10 +141,10 @@ class Estimates:
 
     confint = conf_int
 
-    def _critical_value(self, alpha: float, jointly: np.ndarray | None) -> float:
+    def _critical_value(self, alpha: float, jointly: Any, at: Any = None) -> float:
         if jointly is None:
             return intervals.critical_value(alpha, self.df_resid)
-        return intervals.joint_critical_value(alpha, jointly, self.df_resid, self._record.seed)
+        return intervals.joint_critical_value(alpha, jointly, self.df_resid, self._record.seed, at)
 
     def p_adjust(self, method: str = "romano-wolf") -> pd.Series:
         """P-values adjusted for testing all the parameters.
@@ -186,6 +186,19 @@ class Estimates:
     def f_test(self, r_matrix: Any) -> Any:
         """Test linear hypotheses jointly, with the F statistic."""
         return self.wald_test(r_matrix, use_f=True)
+
+    def equality_test(self) -> Any:
+        """Test that the parameters are all equal, or that a conditional effect is constant.
+
+        Where the fit had several effects, each may have its own common value.
+        """
+        r = self._record
+        block, unit = np.array(r.axes.get("block", np.zeros(len(r.names)))), np.eye(len(r.names))
+        later = np.flatnonzero(block[1:] == block[:-1]) + 1
+        if not len(later):
+            raise OptionError("`equality_test` needs two or more groups or parameters.")
+        has_intercept = r.names[0].rpartition(":")[2] == "Intercept"
+        return self.wald_test(unit[later] - (0 if has_intercept else unit[later - 1]))
 
     def _first_stages(self, what: str) -> list[Instruments]:
         if not self._record.first_stages:
@@ -272,6 +285,35 @@ class Estimates:
                 pieces = describe_set(self.robust_conf_set(alpha), self._record.se[0])
                 further["Robust set"] = f"{pieces} (Anderson-Rubin, {100 * (1 - alpha):g}%)"
         return summarise(self._record, self.summary_frame(alpha), further)
+
+    def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
+        """Each estimate with its interval, or with ``joint`` its band. Returns matplotlib axes.
+
+        Effects by quantile, period or event time are drawn along that axis, with both.
+        """
+        from .report import plots
+
+        r, level = self._record, f"{100 * (1 - alpha):g}%"
+        along = [name for name in r.axes if name != "block"]
+        if len(along) != 1:
+            label = f"Effect on {r.outcome}, with {level} {'joint band' if joint else 'interval'}"
+            return plots.coefficients(self.params, self.conf_int(alpha, joint), label, ax)
+        limits = np.column_stack(
+            [r.axes[along[0]], r.params, self.conf_int(alpha), self.conf_int(alpha, True)]
+        )
+        line = pd.DataFrame(limits, columns=["x", "effect", "lower", "upper", "low", "high"])
+        return plots.curves({"": line}, along[0], f"Effect on {r.outcome}", level, ax, points=True)
+
+    def plot_splits(self, ax: Any = None, parameter: str | None = None, alpha: float = 0.05) -> Any:
+        """One parameter's estimate in each split, against the combined one."""
+        from .report import plots
+
+        r = self._record
+        j, name = r.pick(parameter)
+        margins = self._critical_value(alpha, None) * r.split_se[:, j]
+        overall = [r.params[j], *self.conf_int(alpha).iloc[j]]
+        label, level = f"Effect of {name} on {r.outcome}", f"{100 * (1 - alpha):g}%"
+        return plots.over_splits(r.split_params[:, j], margins, overall, label, level, ax)
 
     def __repr__(self) -> str:
         return self.summary().as_text()

@@ -87,7 +87,7 @@ class Options:
         """What is clustered on: column names, or arrays."""
         given = self.cluster
         if isinstance(given, list | tuple) and (
-            len(given) <= 2 or isinstance(given[0], str) and len(given) == 3
+            len(given) <= 2 or (isinstance(given[0], str) and len(given) == 3)
         ):
             repeated = len(given) == 2 and isinstance(given[0], str) and given[0] == given[1]
             return list(given[:1] if repeated else given)

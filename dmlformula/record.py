@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Floats
+from .errors import check_choice
 from .inference.instruments import Instruments
 from .inference.splits import combine
 
@@ -30,8 +31,8 @@ class Record:
 
     Attributes
     ----------
-    model, title : str
-        The model's function, and its name in words.
+    model, title, estimand : str
+        The model's function, its name in words, and an abbreviation such as "ATE".
     names : list of str
         The parameters.
     split_params, split_covariances : ndarray
@@ -43,11 +44,13 @@ class Record:
     first_stages : list
         For an instrumental-variable model, one for each split.
     axes : dict
-        Numbers that place each parameter in a plot, such as its quantile or event time.
+        Numbers that place each parameter in a plot, such as its quantile or event time, or
+        under "block" tell which of the fit's own parameters it was derived from.
     """
 
     model: str
     title: str
+    estimand: str
     formula: str
     outcome: str
     names: Sequence[str]
@@ -67,6 +70,13 @@ class Record:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     axes: dict[str, list[float]] = field(default_factory=dict)
+
+    def pick(self, parameter: str | None) -> tuple[int, str]:
+        """The position and name of a parameter; by default the first."""
+        if parameter is None:
+            return 0, self.names[0]
+        check_choice("parameter", parameter, self.names)
+        return list(self.names).index(parameter), parameter
 
     @cached_property
     def _combined(self) -> tuple[Floats, Floats]:

@@ -1,13 +1,27 @@
-"""What every model returns."""
+"""What every model returns, and what can be derived from it without refitting."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .errors import OptionError
+from . import storage
+from .arrays import Floats
+from .caller import caller_scope, warn_caller
+from .design.subgroups import Basis, Moderators, find_basis, find_groups
+from .diagnose import unstable, weak_groups
+from .errors import DMLWarning, OptionError
 from .estimates import Estimates
+from .inference.heterogeneity import project
+from .inference.splits import combine_each
+from .record import Record
 from .run import Run
+from .scores import Estimate
+from .sensitivity import Sensitivity, analyse
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,10 +41,14 @@ class Results(Estimates):
 
     _run: Run | None = None
 
-    def _rows(self, what: str) -> Run:
+    def _rows(self, what: str, own: bool = False) -> Run:
         if self._run is None:
             raise OptionError(
                 f"`{what}` needs the data, which a saved result does not hold. Refit."
+            )
+        if own and self._run.derived:
+            raise OptionError(
+                f"`{what}` belongs to the fit itself, not to a result derived from it."
             )
         return self._run
 
@@ -49,8 +67,7 @@ class Results(Estimates):
     def folds(self, rep: int = 0) -> pd.Series:
         """The fold in which one split held out each row."""
         run = self._rows("folds")
-        folds = run.replay(rep)[1].store.folds
-        return run.design.on_index(folds.labels[:, None], ["fold"])["fold"].astype("Int64")
+        return run.design.on_index(run.folds(rep).labels[:, None], ["fold"])["fold"].astype("Int64")
 
     @property
     def resid(self) -> pd.Series:
@@ -60,3 +77,241 @@ class Results(Estimates):
         design, resid = self._run.design, self._run.replay(0)[0].resid
         values = np.full(design.n, np.nan) if resid is None else resid
         return design.on_index(values[:, None], ["resid"])["resid"]
+
+    def _derive(
+        self,
+        run: Run,
+        function: Callable[[Estimate], Estimate],
+        words: str,
+        found: list[DMLWarning],
+        **changes: Any,
+    ) -> tuple[Record, Run]:
+        """Apply a function to each split's estimate, with the fit's own clusters and weights."""
+        derived, record = run.derive(function), self._record
+        splits = derived.splits()
+        record = replace(
+            record,
+            names=list(splits[0].names),
+            split_params=np.array([split.params for split in splits]),
+            split_covariances=np.array([split.covariance for split in splits]),
+            facts=record.facts | {"Estimand": f"{record.facts['Estimand']}, {words}"},
+            first_stages=(),
+            **{"axes": {}} | changes,
+        )
+        found = [*found, *unstable(record)]
+        warn_caller(found)
+        return replace(record, warnings=[*record.warnings, *map(str, found)]), derived
+
+    def _moderated(
+        self, run: Run, by: Moderators, words: str, found: Iterator[DMLWarning]
+    ) -> tuple[Record, Run]:
+        absent, record = int(np.sum(~by.present)), self._record
+        return self._derive(
+            run,
+            partial(project, basis=by.columns, names=by.names),
+            f"{words} {by.label}",
+            [*by.warnings, *found],
+            nobs=record.nobs - absent,
+            n_missing=record.n_missing + absent,
+            axes={"block": [float(j) for j in range(len(record.names)) for _ in by.names]},
+        )
+
+    def gate(self, by: Any) -> "Results":
+        """The effect within each group, from the fit's own predictions.
+
+        Parameters
+        ----------
+        by : str, list of str or array
+            A column, several to cross, a formula such as ``"pd.qcut(inc, 5)"`` or
+            ``"I(age > 40)"``, or a label for each row. Groups should follow from the controls.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> groups = dml.irm("y ~ d | .", dml.datasets.make_irm(4000)).gate("I(x1 > 0)")
+        >>> bool(groups.equality_test().pvalue < 0.05)
+        True
+        """
+        run = self._rows("gate", own=True)
+        groups = find_groups(run.design, by, caller_scope())
+        return Results(*self._moderated(run, groups, "by", weak_groups(run, groups)))
+
+    def cate(self, basis: str) -> "ConditionalResults":
+        """The effect as a linear function of a formula's terms, with an intercept.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> curve = dml.irm("y ~ d | .", dml.datasets.make_irm()).cate("bs(x1, df=4)")
+        >>> list(curve.predict({"x1": [-1.0, 0.0, 1.0]}))
+        ['effect', 'se', 'lower', 'upper']
+        """
+        run = self._rows("cate", own=True)
+        columns, again = find_basis(run.design, basis, caller_scope())
+        record, derived = self._moderated(run, columns, "as a function of", iter(()))
+        return ConditionalResults(record, derived, again, tuple(self._record.names))
+
+    def sensitivity(
+        self,
+        cf_y: float = 0.03,
+        cf_d: float = 0.03,
+        rho: float = 1.0,
+        benchmark: Any = None,
+        alpha: float = 0.05,
+        null: float = 0.0,
+    ) -> Sensitivity:
+        """Bound the bias from omitted confounders, for ``plr`` and ``irm``.
+
+        Parameters
+        ----------
+        cf_y, cf_d : float
+            The shares that they explain of the outcome's residual variance and of the Riesz
+            representer's; in ``plr`` the latter is the share of the treatment's residual variance.
+        rho : float
+            The correlation of the two errors that they cause. 1 is the worst case.
+        benchmark : str, list or dict, optional
+            Controls whose strength to measure, each by a refit without it. An inner list, or a
+            dict's value, is left out as a whole.
+        alpha : float
+            The level of the one-sided confidence limits.
+        null : float
+            The effect that the robustness values refer to.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> result = dml.plr("y ~ d | .", dml.datasets.make_plr(), learner="lasso")
+        >>> list(result.sensitivity(benchmark="x1").bounds)
+        ['ci_lower', 'lower', 'estimate', 'upper', 'ci_upper']
+        """
+        scenario = {"cf_y": cf_y, "cf_d": cf_d, "rho": rho, "alpha": alpha, "null": null}
+        return analyse(self._rows("sensitivity", own=True), self._record, scenario, benchmark)
+
+    def plot_overlap(self, ax: Any = None, parameter: str | None = None) -> Any:
+        """The propensities by arm and, beside them, the controls' balance before and after weighting."""
+        from .report import checking
+
+        return checking.plot_overlap(
+            self._rows("plot_overlap", own=True), self._record, parameter, ax
+        )
+
+    def plot_residuals(self, ax: Any = None, parameter: str | None = None) -> Any:
+        """The outcome's residual against a treatment's, as means in bins with the fitted line."""
+        from .report import checking
+
+        return checking.plot_residuals(
+            self._rows("plot_residuals", own=True), self._record, parameter, ax
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all that tables and tests need, and no rows of data, to a JSON file."""
+        storage.write(self._record, path)
+
+
+def load(path: str | os.PathLike[str]) -> Results:
+    """Read a result that ``Results.save`` wrote.
+
+    Examples
+    --------
+    >>> import tempfile, dmlformula as dml
+    >>> result = dml.plr("y ~ d | .", dml.datasets.make_plr(), learner="lasso")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result.save(f"{folder}/fit.json")
+    ...     dml.load(f"{folder}/fit.json").params.equals(result.params)
+    True
+    """
+    return Results(storage.read(path))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConditionalResults(Results):
+    """The coefficients of a conditional effect, which ``predict`` and ``plot`` turn into a curve."""
+
+    _basis: Basis | None = None
+    _parameters: tuple[str, ...] = ()
+
+    def _curve(self, basis: Floats, parameter: str | None) -> tuple[Floats, Floats, Floats]:
+        """The effect at some rows, its error, and the coefficients' mean covariance.
+
+        The splits are combined point by point, as medians of coefficients depend on the basis.
+        """
+        record = self._record
+        j, count = replace(record, names=self._parameters).pick(parameter)[0], basis.shape[1]
+        block = slice(j * count, (j + 1) * count)
+        covariances = record.split_covariances[:, block, block]
+        variances = np.array(
+            [np.sum(basis @ covariance * basis, axis=1) for covariance in covariances]
+        )
+        effect, se = combine_each(
+            record.split_params[:, block] @ basis.T, variances, record.combine
+        )
+        return effect, se, covariances.mean(axis=0)
+
+    def predict(
+        self,
+        new_data: Any = None,
+        alpha: float = 0.05,
+        joint: bool = False,
+        parameter: str | None = None,
+    ) -> pd.DataFrame:
+        """The effect at new values of the formula's variables.
+
+        Parameters
+        ----------
+        new_data : DataFrame or dict, default the data of the fit
+        alpha : float
+        joint : bool
+            Give a band that covers the effect at all the rows at once.
+        parameter : str
+            Which effect, where the fit has several.
+
+        Returns
+        -------
+        DataFrame
+            With columns ``effect``, ``se``, ``lower`` and ``upper``.
+        """
+        assert self._basis is not None
+        basis, index = self._basis(
+            self._rows("predict").design.source if new_data is None else new_data
+        )
+        effect, se, covariance = self._curve(basis, parameter)
+        points = basis[~np.isnan(se)]
+        margin = se * self._critical_value(
+            alpha, covariance if joint and len(points) else None, points
+        )
+        return pd.DataFrame(
+            {"effect": effect, "se": se, "lower": effect - margin, "upper": effect + margin},
+            index=index,
+        )
+
+    def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
+        """The effect along the first numeric variable, with pointwise and joint bands.
+
+        The curve spans that variable's 1st to 99th percentile, with any others at their median or
+        most frequent value. Without a numeric variable, the coefficients are plotted.
+        """
+        from .report import plots
+
+        assert self._basis is not None
+        anchor = self._basis.anchor
+        along = [x for x in anchor if anchor[x].dtype.kind == "f" and anchor[x].nunique() > 2]
+        if not along:
+            return super().plot(ax, alpha, joint)
+        x, values = along[0], anchor[along[0]]
+        inner = values[values.between(*values.quantile([0.01, 0.99]))]
+        grid = (
+            np.unique(inner) if inner.nunique() < 30 else np.linspace(inner.min(), inner.max(), 200)
+        )
+        typical = {
+            k: v.quantile(0.5, "lower") if k in along else v.mode()[0] for k, v in anchor.items()
+        }
+        data = pd.DataFrame(typical | {x: grid})
+        lines = {}
+        for name in self._parameters:
+            band = self.predict(data, alpha, True, name)
+            lines[name] = self.predict(data, alpha, False, name).assign(
+                x=grid, low=band["lower"], high=band["upper"]
+            )
+        return plots.curves(
+            lines, x, f"Effect on {self._record.outcome}", f"{100 * (1 - alpha):g}%", ax
+        )

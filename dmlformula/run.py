@@ -13,6 +13,7 @@ from .arrays import Floats
 from .crossfit import CrossFit, Nuisance, Overlap, Store
 from .design import Design
 from .errors import DataError, OptionError
+from .folds import Folds
 from .inference.covariance import Dependence
 from .inference.instruments import Instruments, examine
 from .learners.base import Learner, prepared
@@ -69,15 +70,19 @@ class Run:
         self, rep: int, workers: Workers, shared: dict[Hashable, Any] | None = None
     ) -> tuple[Estimate, CrossFit]:
         """Solve the score on one split, learning whatever is not stored."""
-        store = self.stores.get(rep) or Store(self.splitter.folds(rep))
+        store = self.stores.get(rep) or Store(self.folds(rep))
         fit = CrossFit(self.design, self.learners, self.options, rep, store, workers, shared)
         with solving_on(fit.sample):
             estimate = self.score(self.design, fit)
         return _checked(estimate, self.design), fit
 
+    def folds(self, rep: int) -> Folds:
+        """One split's folds."""
+        check_whole("rep", rep, 0, self.splitter.n_rep - 1)
+        return self.stores[rep].folds if rep in self.stores else self.splitter.folds(rep)
+
     def replay(self, rep: int) -> tuple[Estimate, CrossFit]:
         """One split's row-level results."""
-        check_whole("rep", rep, 0, self.splitter.n_rep - 1)
         task = lambda _, workers: self.solve(rep, workers)  # noqa: E731
         return map_splits(task, 1, self.options.n_jobs, local=True)[0]
 

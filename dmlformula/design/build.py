@@ -69,7 +69,9 @@ def build_design(
 
     taken = {*(column.name for column in extras), *needs.reserved}
     parts = [formula.controls, *(parse_part("controls", text) for text in needs.other_controls)]
-    x_terms = [_control_terms(part, terms, roles, taken) for part in parts]
+    x_terms, casts = zip(
+        *(_control_terms(part, terms, roles, taken) for part in parts), strict=True
+    )
 
     every_term = [term for part in (*roles.values(), *x_terms) for term in part]
     complete = _complete_rows(len(source), terms.columns(every_term) + extras, needs.missing)
@@ -97,7 +99,7 @@ def build_design(
     matrices = [_controls(part, terms, rows, len(kept)) for part in x_terms]
     controls = [without_redundant(matrix) for matrix in matrices]
     x, redundant = controls[0]
-    reads = {term: variables_of([term], terms.expressions) for term in x_terms[0]}
+    reads = {term: variables_of([term], terms.expressions) for part in x_terms for term in part}
 
     notes = [f"Contrasts are against {arms.label(0)}."] if arms and d_names != (arms.name,) else []
     if zero := complete.sum() - len(kept):
@@ -123,8 +125,10 @@ def build_design(
         other_controls=dict(zip(needs.other_controls, (c for c, _ in controls[1:]), strict=True)),
         control_variables={
             name: reads[term]
-            for name, term in zip(matrices[0].names, matrices[0].terms, strict=True)
+            for matrix in matrices
+            for name, term in zip(matrix.names, matrix.terms, strict=True)
         },
+        role_variables={variable: cast.role for cast in casts[0] for variable in cast.own},
         panel={role: column.labels(rows) for role, column in panel.items()},
         n_missing=int(len(source) - complete.sum()),
         notes=tuple(notes),
@@ -136,8 +140,8 @@ def build_design(
 
 def _control_terms(
     part: Part, terms: Terms, roles: Mapping[str, list[Term]], taken: set[str]
-) -> list[Term]:
-    """Expand the controls, with ``.`` as every column that has no other role."""
+) -> tuple[list[Term], list[Cast]]:
+    """Expand the controls, ``.`` being every column without another role, and sort the rest."""
     controls = terms.expand(part)
     written = set(variables_of(controls, terms.expressions))
     casts: list[Cast] = []
@@ -155,7 +159,7 @@ def _control_terms(
         unused = [x for x in terms.source.names if x not in taken and not UNNAMED.fullmatch(x)]
         controls = terms.expand(part, unused)
     check_roles(casts, set(variables_of(controls, terms.expressions)))
-    return controls
+    return controls, casts
 
 
 def _complete_rows(n_rows: int, columns: list[Column], missing: str) -> Mask:

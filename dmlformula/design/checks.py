@@ -46,7 +46,7 @@ def check_design(
     if design.z.shape[1]:
         roles.append(("instrument", design.z, design.instruments))
     for role, values, names in roles:
-        _check_variation(role, values, names)
+        check_variation(role, values, names)
     if 0 < len(design.instruments) < len(design.treatments):
         raise IdentificationError(
             f"There are fewer instruments ({quoted(design.instruments)}) than treatments "
@@ -71,7 +71,7 @@ def check_design(
     return [*_few_clusters(design), *_small_arms(design, discrete), *_repeated_rows(design)]
 
 
-def _check_variation(role: str, values: Floats, names: tuple[str, ...]) -> None:
+def check_variation(role: str, values: Floats, names: tuple[str, ...]) -> None:
     for rows in (spread_rows(len(values)), slice(None)):
         scaled = standardised(values[rows])
         constant = ~scaled.any(axis=0)

@@ -1,6 +1,7 @@
 """The checked arrays that a model's score works on."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Controls, Floats, Ints, Mask
-from ..errors import DataError, DMLWarning
+from ..errors import DataError, DMLWarning, FormulaError, suggest
 from .source import Source
 
 
@@ -73,6 +74,8 @@ class Design:
     other_controls: dict[str, Controls] = field(default_factory=dict)
     control_variables: dict[str, list[str]] = field(default_factory=dict)
     """For each column of controls, the variables that it is made of."""
+    role_variables: dict[str, str] = field(default_factory=dict)
+    """The variables that are the outcome, a treatment or an instrument, and which they are."""
     panel: dict[str, pd.Categorical] = field(default_factory=dict)
     """The unit, time and cohort of each row, where the model takes them."""
     lags: int | None = None
@@ -101,6 +104,20 @@ class Design:
     def controls(self, formula: str) -> Controls:
         """The controls of a learner that has its own."""
         return self.other_controls[formula]
+
+    def without(self, variables: Sequence[str]) -> "Design":
+        """The design without every column of controls that involves some variables."""
+        made_of = {variable for used in self.control_variables.values() for variable in used}
+        for variable in variables:
+            if variable not in made_of and variable not in self.x.names:
+                raise FormulaError(f"`{variable}` is not a control.{suggest(variable, made_of)}")
+
+        def reduced(x: Controls) -> Controls:
+            involved = ({name, *self.control_variables[name]} for name in x.names)
+            return x.select(np.array([used.isdisjoint(variables) for used in involved], dtype=bool))
+
+        others = {formula: reduced(x) for formula, x in self.other_controls.items()}
+        return replace(self, x=reduced(self.x), other_controls=others)
 
     def values(self, given: Any, what: str = "variable") -> Floats:
         """Further numbers for the rows used: a column's name, a constant, or an array.

@@ -8,6 +8,7 @@ from ..errors import OptionError
 from .covariance import correlation
 
 DRAWS = 20_000
+POINTS = 500
 
 
 def critical_value(alpha: float, df: float) -> float:
@@ -42,8 +43,8 @@ def wald_critical_value(alpha: float, count: int, df: float) -> float:
     return count * float(special.fdtri(count, df, 1 - alpha))
 
 
-def _absolute_t_draws(covariance: Floats, df: float, seed: int) -> Floats:
-    """Draws of the |t| statistics under the null, shape (k, DRAWS).
+def _t_draws(covariance: Floats, df: float, seed: int) -> Floats:
+    """Draws of the t statistics under the null, shape (k, DRAWS).
 
     Gaussian multipliers on the influence values give exactly this normal law, so it is drawn
     from directly, at no cost in the rows. With clusters it is scaled to Student's t.
@@ -52,15 +53,28 @@ def _absolute_t_draws(covariance: Floats, df: float, seed: int) -> Floats:
     rng = np.random.default_rng(seed)
     # The symmetric root is continuous in the matrix, whereas eigenvectors can turn at will.
     root = (directions * np.sqrt(np.maximum(spectrum, 0))) @ directions.T
-    draws = np.abs(root @ rng.standard_normal((len(root), DRAWS)))
+    draws = root @ rng.standard_normal((len(root), DRAWS))
     draws[np.diag(covariance) == 0] = 0
     return draws if np.isinf(df) else draws / np.sqrt(rng.chisquare(df, DRAWS) / df)
 
 
-def joint_critical_value(alpha: float, covariance: Floats, df: float, seed: int) -> float:
-    """The sup-t critical value, kept within its exact bounds: pointwise and Bonferroni."""
-    least, most = critical_value(alpha, df), critical_value(alpha / len(covariance), df)
-    largest = _absolute_t_draws(covariance, df, seed).max(axis=0)
+def joint_critical_value(
+    alpha: float, covariance: Floats, df: float, seed: int, at: Floats | None = None
+) -> float:
+    """The sup-t critical value for the parameters, or for the combinations in the rows of ``at``.
+
+    It is kept within its exact bounds, the pointwise value and Bonferroni's.
+    """
+    draws, count = _t_draws(covariance, df, seed), len(covariance if at is None else at)
+    if at is not None:
+        if count > POINTS:
+            # A smooth curve's supremum is reached, or nearly, on its extremes and a spread of rows.
+            ranks = np.linspace(0, count - 1, POINTS // at.shape[1] + 2).astype(int)
+            at = at[np.unique(np.argsort(at, axis=0)[ranks])]
+        se = np.sqrt(np.sum(at @ covariance * at, axis=1, keepdims=True))
+        draws = (at * np.sqrt(np.diag(covariance)) / np.where(se > 0, se, np.inf)) @ draws
+    largest = np.maximum(draws.max(axis=0), -draws.min(axis=0))
+    least, most = critical_value(alpha, df), critical_value(alpha / count, df)
     return float(np.clip(np.quantile(largest, 1 - alpha), least, most))
 
 
@@ -68,7 +82,7 @@ def romano_wolf(t: Floats, covariance: Floats, df: float, seed: int) -> Floats:
     """Step-down p-values that control the familywise error, between the raw ones and Holm's."""
     tested = np.flatnonzero(~np.isnan(t))
     order = tested[np.argsort(np.abs(t[tested]))]
-    largest = np.maximum.accumulate(_absolute_t_draws(covariance, df, seed)[order], axis=0)
+    largest = np.maximum.accumulate(np.abs(_t_draws(covariance, df, seed)[order]), axis=0)
     raw = p_values(t[order], df)
     exceeded = np.mean(largest >= np.abs(t[order, None]), axis=1)
     holm = raw * np.arange(1, len(order) + 1)

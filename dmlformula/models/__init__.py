@@ -1,1 +1,13 @@
 """The models. Each file holds one model's score and its docstring."""
+
+from collections.abc import Callable
+
+from ..results import Results
+from . import iivm, irm, pliv, plr
+
+MODELS: dict[str, Callable[..., Results]] = {
+    "plr": plr.plr,
+    "pliv": pliv.pliv,
+    "irm": irm.irm,
+    "iivm": iivm.iivm,
+}

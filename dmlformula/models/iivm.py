@@ -15,8 +15,8 @@ from ..scores import Estimate, solve_linear
 from .potential import mean_in_arm, signal
 
 ESTIMANDS = {
-    "late": "Local average treatment effect (LATE)",
-    "latt": "Local average effect on treated compliers (LATT)",
+    "late": ("LATE", "Local average treatment effect"),
+    "latt": ("LATT", "Local average effect on treated compliers"),
 }
 
 

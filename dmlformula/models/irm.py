@@ -17,11 +17,11 @@ from .plr import residual_representer
 from .potential import mean_in_arm, signal
 
 ESTIMANDS = {
-    "ate": "Average treatment effect (ATE)",
-    "att": "Average effect on the treated (ATT)",
-    "atc": "Average effect on the untreated (ATC)",
-    "apo": "Average potential outcome of each level",
-    "overlap": "Average effect with overlap weights",
+    "ate": ("ATE", "Average treatment effect"),
+    "att": ("ATT", "Average effect on the treated"),
+    "atc": ("ATC", "Average effect on the untreated"),
+    "apo": ("APO", "Average potential outcome of each level"),
+    "overlap": ("ATO", "Average effect with overlap weights"),
 }
 
 

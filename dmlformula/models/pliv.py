@@ -23,13 +23,8 @@ def partialling_out(design: Design, fit: CrossFit) -> Estimate:
 
 
 def iv_type(design: Design, fit: CrossFit) -> Estimate:
-    """(Y − θ′D − g)(Z − r), with g learned at the partialling-out estimate.
-
-    The first stage and the weak-instrument set rest on the partialling-out score: g holds an
-    estimate of θ, which weak instruments do not give.
-    """
-    first = partialling_out(design, fit)
-    return with_learned_g(first, design, fit).named(moments=first.moments)
+    """(Y − θ′D − g)(Z − r), with g learned at the partialling-out estimate."""
+    return with_learned_g(partialling_out(design, fit), design, fit)
 
 
 SCORES = {"partialling-out": partialling_out, "iv-type": iv_type}
@@ -60,6 +55,11 @@ def pliv(
     check_choice("score", score, SCORES)
     estimand = f"Coefficient on the treatment, {score} score"
     model = Model(
-        "pliv", "Partially linear IV", estimand, SCORES[score], ("score",), instruments=True
+        "pliv",
+        "Partially linear IV",
+        ("PLIV", estimand),
+        SCORES[score],
+        ("score",),
+        instruments=True,
     )
     return fit_model(model, formula, data, options)

@@ -25,16 +25,19 @@ def partialling_out(design: Design, fit: CrossFit) -> Estimate:
 def iv_type(design: Design, fit: CrossFit) -> Estimate:
     """(Y − θ′D − g)(D − m), with g learned at the partialling-out estimate."""
     first = partialling_out(design, fit)
-    estimate = with_learned_g(first, design, fit)
-    return estimate.named(
-        representer=lambda: residual_representer(estimate.resid, first.moments[0].z)
-    )
+    estimate, v = with_learned_g(first, design, fit), first.moments[0].z
+    return estimate.named(representer=lambda: residual_representer(estimate.resid, v))
 
 
 def with_learned_g(first: Estimate, design: Design, fit: CrossFit) -> Estimate:
-    """Learn g from Y − θ̃′D, and solve (Y − θ′D − g)·z with the instruments z that gave θ̃."""
+    """Learn g from Y − θ̃′D, and solve (Y − θ′D − g)·z with the instruments z that gave θ̃.
+
+    Group effects and the weak-instrument set keep to the first score: g holds one estimate of θ,
+    which suits neither effects that vary nor instruments too weak to give it.
+    """
     g_hat = fit(mean_of("outcome", design.y - design.d.dot(first.params), name="g(X)", slot=1))
-    return solve_linear(y=design.y - g_hat, d=design.d, z=first.moments[0].z)
+    estimate = solve_linear(y=design.y - g_hat, d=design.d, z=first.moments[0].z)
+    return estimate.named(moments=first.moments)
 
 
 def residual_representer(resid: Any, v: Floats) -> Representer:
@@ -72,5 +75,7 @@ def plr(
     """
     check_choice("score", score, SCORES)
     estimand = f"Coefficient on the treatment, {score} score"
-    model = Model("plr", "Partially linear regression", estimand, SCORES[score], ("score",))
+    model = Model(
+        "plr", "Partially linear regression", ("PLR", estimand), SCORES[score], ("score",)
+    )
     return fit_model(model, formula, data, options)

@@ -180,7 +180,7 @@ def _html_table(grid: Grid) -> str:
     def line(row: Sequence[str], tag: str, ruled: bool) -> str:
         style = "padding:0.15em 0.7em;white-space:pre-wrap" + ";border-top:1px solid #888" * ruled
         cells = (
-            f'<{tag} style="text-align:{"left" if j < grid.stubs else "right"};{style}">{_html(cell)}</{tag}>'
+            f'<{tag} style="text-align:{"left" if j < grid.stubs else "right"};{style}">{_html(cell if j < grid.stubs else cell.strip())}</{tag}>'
             for j, cell in enumerate(row)
         )
         return f'<tr style="background:none">{"".join(cells)}</tr>'
@@ -215,7 +215,9 @@ def _latex_table(grid: Grid) -> str:
     columns = r"lp{0.7\linewidth}" if grid.is_list else "l" * grid.stubs + figures
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
     lines += (
-        [" & ".join(map(escape_latex, grid.header)) + r" \\", r"\midrule"] if grid.header else []
+        [" & ".join(escape_latex(name.strip()) for name in grid.header) + r" \\", r"\midrule"]
+        if grid.header
+        else []
     )
     for position, row in enumerate(grid.rows):
         lines += [r"\midrule"] * (position in grid.rules) + [line(row)]

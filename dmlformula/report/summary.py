@@ -77,9 +77,11 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _coefficients(table: pd.DataFrame) -> Grid:
-    rows = []
+    rows, typical = [], table["std err"].median()
     for name, (coef, se, t, p, low, high) in zip(table.index, table.to_numpy(), strict=True):
-        show, fixed = formatter(se), formatter(1.0)
+        # Rows share their decimals, unless one is on another scale.
+        show = formatter(typical if typical / 10 < se < typical * 1000 or se == 0 else se)
+        fixed = formatter(1.0)
         rows.append([name, show(coef), show(se), fixed(t), fixed(p), show(low), show(high)])
     return Grid(["", *table.columns], rows)
 

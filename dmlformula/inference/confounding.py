@@ -1,0 +1,103 @@
+"""Bounds on the bias from an omitted confounder.
+
+After Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis, "Long Story Short": the bias is at most
+|ρ|·√(cf_y·cf_d/(1 − cf_d))·σν, with σ² the outcome's residual variance and ν² the second moment
+of the parameter's Riesz representer.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+
+from ..arrays import Floats
+from ..errors import OptionError
+from ..scores import Estimate, current_sample, solve_linear
+from .splits import combine_each
+
+
+def with_scales(estimate: Estimate) -> Estimate:
+    """The k parameters, then σ², then the k values of ν², with their joint influence."""
+    if estimate.representer is None:
+        raise OptionError("`sensitivity` belongs to the results of `plr` and `irm` themselves.")
+    resid, alpha, functional = estimate.representer()
+    scales = [resid**2]
+    for a, m in zip(alpha.T, functional.T, strict=True):
+        # The orthogonal form of E[α²] can be negative when the representer is estimated badly.
+        orthogonal = 2 * m - a**2
+        scales.append(orthogonal if current_sample().mean(orthogonal) > 0 else a**2)
+    stacked = Estimate.stack([estimate, *map(solve_linear, scales)])
+    return stacked.named(*map(str, range(len(stacked.params))))
+
+
+def strength(cf_y: Any, cf_d: Any, rho: Any) -> Any:
+    """The factor by which σν bounds the bias."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.abs(rho) * np.sqrt(np.divide(cf_y * cf_d, 1 - cf_d))
+
+
+@dataclass(frozen=True)
+class Bias:
+    """One parameter θ and its σν in each split, with their covariance matrices.
+
+    ``critical`` is the one-sided critical value, and ``how`` combines the splits.
+    """
+
+    values: Floats
+    covariances: Floats
+    critical: float
+    how: str
+
+    @classmethod
+    def of(cls, params: Floats, covariances: Floats, j: int, critical: float, how: str) -> "Bias":
+        """From the splits' results of ``with_scales``, for parameter ``j``."""
+        k = params.shape[1] // 2
+        product = np.sqrt(params[:, k] * params[:, k + 1 + j])
+        jacobian = np.zeros((len(params), 2, params.shape[1]))
+        jacobian[:, 0, j] = 1
+        for scale in (k, k + 1 + j):
+            jacobian[:, 1, scale] = product / (2 * params[:, scale])
+        covariances = jacobian @ covariances @ jacobian.transpose(0, 2, 1)
+        return cls(np.column_stack([params[:, j], product]), covariances, critical, how)
+
+    def bound(self, factor: Any) -> tuple[Floats, Floats]:
+        """θ + factor·σν and its confidence limit on the far side; a lower bound's factor is negative."""
+        factor = np.asarray(factor, dtype=float)
+        shape = (-1, *[1] * factor.ndim)
+        theta, product = (column.reshape(shape) for column in self.values.T)
+        a, b, _, c = (entry.reshape(shape) for entry in self.covariances.reshape(-1, 4).T)
+        value, se = combine_each(
+            theta + factor * product, a + 2 * b * factor + c * factor**2, self.how
+        )
+        return value, value + np.copysign(self.critical * se, factor)
+
+    def robustness_value(self, null: float, rho: float, with_error: bool) -> float:
+        """The least cf_y = cf_d at which the bound, or its confidence limit, reaches ``null``."""
+        side = np.copysign(1, null - self.bound(0.0)[0])
+
+        def gap(share: float) -> float:
+            return float(side * (null - self.bound(side * strength(share, share, rho))[with_error]))
+
+        almost = 1 - 1e-12
+        if gap(0) <= 0 or gap(almost) >= 0:
+            return float(gap(0) > 0)
+        return float(brentq(gap, 0, almost, xtol=1e-12))
+
+
+def gains(long: Floats, short: Floats, j: int) -> tuple[float, float, float, float]:
+    """How much some controls matter: cf_y, cf_d, ρ and the shift in θ when they are left out.
+
+    ``long`` and ``short`` are the splits' results of ``with_scales`` with and without them.
+    """
+    k = long.shape[1] // 2
+    shift = short[:, j] - long[:, j]
+    outcome = np.maximum(short[:, k] - long[:, k], 0)
+    representer = np.maximum(long[:, k + 1 + j] - short[:, k + 1 + j], 0)
+    most = np.sqrt(outcome * representer)
+    rho = np.sign(shift) * np.minimum(
+        1, np.abs(shift) / np.where(most > 0, most, np.abs(shift) + 1e-300)
+    )
+    shares = np.minimum(1, [outcome / long[:, k], representer / short[:, k + 1 + j]])
+    cf_y, cf_d, rho, shift = np.median([*shares, rho, shift], axis=1)
+    return float(cf_y), float(cf_d), float(rho), float(shift)

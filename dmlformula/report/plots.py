@@ -1,0 +1,197 @@
+"""Drawing. Each function takes numbers and perhaps axes, and returns the axes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from mpl_toolkits.axes_grid1 import make_axes_locatable
+
+from ..arrays import Floats
+
+BLUE, ORANGE, GREY = "#1f5c99", "#d1701c", "#777777"
+
+
+def _text(label: object) -> str:
+    """Keep matplotlib from reading a name as mathematics, or as one to leave out of a legend."""
+    text = str(label).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def _axes(
+    ax: Any, xlabel: str = "", ylabel: str = "", size: tuple[float, float] = (6.0, 3.8)
+) -> Any:
+    if ax is None:
+        ax = plt.subplots(figsize=size, layout="tight")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set(xlabel=_text(xlabel), ylabel=_text(ylabel))
+    return ax
+
+
+def _rows(ax: Any, names: Sequence[object]) -> Floats:
+    """Label one row for each name, from the top down."""
+    positions = np.arange(len(names))
+    ax.set_yticks(positions, [_text(name) for name in names])
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    return positions
+
+
+def coefficients(params: pd.Series, limits: pd.DataFrame, label: str, ax: Any) -> Any:
+    """A point and an interval for each parameter."""
+    ax = _axes(ax, label, size=(6.0, 1.2 + 0.35 * len(params)))
+    positions = _rows(ax, params.index)
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.hlines(positions, limits[0], limits[1], color=BLUE)
+    ax.plot(params, positions, "o", color=BLUE)
+    return ax
+
+
+def curves(
+    lines: Mapping[str, pd.DataFrame],
+    xlabel: str,
+    ylabel: str,
+    level: str,
+    ax: Any,
+    points: bool = False,
+) -> Any:
+    """Effects along a variable. Each frame has x, effect, and pointwise and joint limits."""
+    ax = _axes(ax, xlabel, ylabel)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    for k, (name, line) in enumerate(lines.items()):
+        colour = (BLUE, ORANGE)[k] if k < 2 else f"C{k}"
+        labels = [f"{level} joint band", f"{level} pointwise"] if k == 0 else [None, None]
+        for ends, weight, label in zip(
+            (("low", "high"), ("lower", "upper")), (0, 1), labels, strict=True
+        ):
+            low, high = line[ends[0]], line[ends[1]]
+            if points:
+                ax.vlines(line["x"], low, high, colour, linewidth=(1, 3)[weight], label=label)
+            else:
+                ax.fill_between(
+                    line["x"],
+                    low,
+                    high,
+                    color=colour,
+                    alpha=(0.12, 0.25)[weight],
+                    linewidth=0,
+                    label=label,
+                )
+        style = {"marker": "o", "linestyle": "", "markerfacecolor": "white"} if points else {}
+        ax.plot(
+            line["x"],
+            line["effect"],
+            color=colour,
+            label=_text(name) if len(lines) > 1 else None,
+            **style,
+        )
+        if (line["x"] == line["x"].round()).all():
+            ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(frameon=False)
+    return ax
+
+
+def over_splits(
+    estimates: Floats, margins: Floats, overall: Sequence[float], label: str, level: str, ax: Any
+) -> Any:
+    """Each split's interval, in order of size, against the combined estimate and its interval."""
+    ax = _axes(ax, "Splits, in order of their estimates", label)
+    order, positions = np.argsort(estimates), np.arange(1, len(estimates) + 1)
+    ax.axhspan(*overall[1:], color=ORANGE, alpha=0.15, linewidth=0)
+    ax.axhline(overall[0], color=ORANGE, label=f"Combined, with {level} interval")
+    ax.errorbar(
+        positions,
+        estimates[order],
+        margins[order],
+        fmt="o",
+        color=BLUE,
+        markersize=4,
+        linewidth=0.8,
+        label="Each split",
+    )
+    ax.set_xlim(0.5, len(estimates) + 0.5)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _legend_above(ax)
+    return ax
+
+
+def _legend_above(ax: Any) -> None:
+    ax.legend(
+        frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0.2
+    )
+
+
+def overlap(
+    by_arm: Mapping[str, tuple[Floats, Floats]], label: str, balance: pd.DataFrame, ax: Any
+) -> Any:
+    """Each arm's propensities with their weights and, beside them, the balance of the controls."""
+    ax = _axes(ax, label, "Density", size=(9.0, max(3.8, 1.2 + 0.2 * len(balance))))
+    for colour, (name, (p, w)) in zip((ORANGE, BLUE), by_arm.items(), strict=True):
+        ax.hist(
+            p,
+            np.linspace(0, 1, 41),
+            weights=w,
+            density=True,
+            color=colour,
+            alpha=0.5,
+            label=_text(name),
+        )
+    ax.set_xlim(0, 1)
+    _legend_above(ax)
+    if len(balance):
+        names = [name if len(name) <= 24 else f"{name[:22]}..." for name in balance.index]
+        room = 0.45 + 0.08 * max(map(len, names))
+        side = make_axes_locatable(ax).append_axes("right", size="100%", pad=room)
+        positions = _rows(_axes(side, "Standardised difference in means"), names)
+        side.axvspan(-0.1, 0.1, color=GREY, alpha=0.12, linewidth=0)
+        side.axvline(0, color=GREY, linewidth=0.8)
+        side.plot(balance["raw"], positions, "o", color=GREY, markerfacecolor="white", label="Raw")
+        side.plot(balance["weighted"], positions, "o", color=BLUE, label="Weighted")
+        _legend_above(side)
+    return ax
+
+
+def residuals(x: Floats, y: Floats, weights: Floats, xlabel: str, ylabel: str, ax: Any) -> Any:
+    """Means of y in twenty bins of x, with the least-squares line through the origin."""
+    ax = _axes(ax, xlabel, ylabel)
+    bins = np.searchsorted(np.unique(np.quantile(x, np.linspace(0, 1, 21)[1:-1])), x)
+    mass = np.bincount(bins, weights)
+    means = [np.bincount(bins, weights * values)[mass > 0] / mass[mass > 0] for values in (x, y)]
+    slope, ends = (weights * x) @ y / ((weights * x) @ x), means[0][[0, -1]]
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.plot(*means, "o", color=BLUE, label="Means in 20 bins")
+    ax.plot(ends, slope * ends, color=ORANGE, label=f"Slope {slope:,.4g}, first split")
+    _legend_above(ax)
+    return ax
+
+
+def contours(
+    bound: Callable[[Floats, Floats], Floats],
+    marks: Mapping[str, Sequence[float]],
+    null: float,
+    title: str,
+    ax: Any,
+) -> Any:
+    """A bound over (cf_d, cf_y), with the null's contour and some labelled points."""
+    ax = _axes(
+        ax, "Confounding of the treatment (cf_d)", "Confounding of the outcome (cf_y)", (5.6, 4.8)
+    )
+    right, top = np.clip(1.35 * np.max(list(marks.values()), axis=0), 0.05, 0.99)
+    cf_d, cf_y = np.meshgrid(right * np.linspace(0, 1, 80) ** 2, top * np.linspace(0, 1, 80) ** 2)
+    values = bound(cf_d, cf_y)
+    levels = [x for x in MaxNLocator(8).tick_values(values.min(), values.max()) if x != null]
+    ax.clabel(
+        ax.contour(cf_d, cf_y, values, levels, colors=GREY, linewidths=0.7, linestyles="solid"),
+        fontsize=8,
+    )
+    if values.min() < null < values.max():
+        ax.clabel(ax.contour(cf_d, cf_y, values, [null], colors=ORANGE, linewidths=1.8), fmt="%g")
+    for k, (label, point) in enumerate(marks.items()):
+        ax.plot(*point, "osD"[min(k, 2)], color=ORANGE if k == 1 else BLUE, clip_on=False, zorder=3)
+        ax.annotate(_text(label), point, (6, 4), textcoords="offset points")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.set_title(_text(title), fontsize=11)
+    return ax

@@ -1,0 +1,161 @@
+"""Threads, other backends, Ctrl-C and the progress bar."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import joblib
+import pandas as pd
+import pytest
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import LinearRegression
+from support import fit, survey
+
+from dmlformula.workers import Workers
+
+DATA = survey(2000)
+MIXED = {
+    "learner": {"outcome": "auto", "treatment": RandomForestRegressor(5, min_samples_leaf=50)},
+    "n_rep": 4,
+}
+dask_noise = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning",
+    "ignore::DeprecationWarning",
+    "ignore::pytest.PytestUnraisableExceptionWarning",
+)
+
+
+def test_nested_maps_use_exactly_the_threads_asked_for():
+    together = threading.Barrier(3, timeout=20)
+
+    def leaf(_):
+        together.wait()
+        return threading.get_ident()
+
+    with Workers(3) as workers:
+        (threads,) = workers.map(lambda _: workers.map(leaf, range(6)), [0])
+        assert workers.map(lambda a: workers.map(lambda b: a * b, range(3)), range(4))[3] == [
+            0,
+            3,
+            6,
+        ]
+    assert len(set(threads)) == 3
+
+
+def test_the_first_failure_is_raised_whichever_ends_first():
+    def fail(k):
+        time.sleep(0.05 * (k == 0))
+        raise ValueError(k)
+
+    with Workers(2) as workers, pytest.raises(ValueError, match="0"):
+        workers.map(fail, range(4))
+
+
+def test_processes_give_every_digit():
+    with joblib.parallel_config(backend="loky"):
+        elsewhere = fit("irm", DATA, n_jobs=2, **MIXED)
+    pd.testing.assert_frame_equal(
+        elsewhere.splits, fit("irm", DATA, **MIXED).splits, check_exact=True
+    )
+
+
+@pytest.fixture(scope="module")
+def client():
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@dask_noise
+def test_dask_gives_every_digit_and_is_sent_the_data_once(client, monkeypatch):
+    scattered, scatter = [], type(client).scatter
+
+    def counting(self, data, *args, **kwargs):
+        scattered.append(data.nbytes)
+        return scatter(self, data, *args, **kwargs)
+
+    monkeypatch.setattr(type(client), "scatter", counting)
+    data = DATA.assign(**{f"unused{k}": DATA.x1 + k for k in range(50)})
+    with joblib.parallel_config(backend="dask"):
+        elsewhere = fit("irm", data, **MIXED)
+    here = fit("irm", data, **MIXED)
+    pd.testing.assert_frame_equal(elsewhere.splits, here.splits, check_exact=True)
+    pd.testing.assert_frame_equal(elsewhere.predictions(3), here.predictions(3), check_exact=True)
+    assert len(scattered) == 1
+    assert scattered[0] < data.memory_usage().sum() / 3
+
+
+@dask_noise
+def test_a_killed_dask_worker_is_survived(client, tmp_path):
+    class Fatal(LinearRegression):
+        def fit(self, x, y):
+            try:
+                (tmp_path / "killed").touch(exist_ok=False)
+            except FileExistsError:
+                return super().fit(x, y)
+            os._exit(1)
+
+    with joblib.parallel_config(backend="dask"):
+        survived = fit("plr", DATA, learner=Fatal(), n_rep=6)
+    assert (tmp_path / "killed").exists()
+    pd.testing.assert_frame_equal(
+        survived.splits, fit("plr", DATA, learner=LinearRegression(), n_rep=6).splits
+    )
+
+
+INTERRUPTED = """
+import threading, dmlformula as dml
+from sklearn.ensemble import RandomForestRegressor
+dml.plr("y ~ d | .", dml.datasets.make_plr(), learner=["auto", dml.Forest(2)], n_rep=1)
+data = dml.datasets.make_plr(100_000)
+for learner in ("auto", dml.Forest(5000), RandomForestRegressor(5000, max_depth=3, max_features=2)):
+    try:
+        print("started", flush=True)
+        dml.plr("y ~ d | .", data, learner=learner, n_rep=500, n_jobs=2)
+    except KeyboardInterrupt:
+        print("threads", threading.active_count(), flush=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_ctrl_c_stops_a_fit_and_leaves_no_worker():
+    with subprocess.Popen(
+        [sys.executable, "-c", INTERRUPTED], stdout=subprocess.PIPE, text=True
+    ) as child:
+        # Uninterrupted, each fit would run for hours.
+        watchdog = threading.Timer(120, child.kill)
+        watchdog.start()
+        try:
+            for _ in range(3):
+                assert child.stdout.readline() == "started\n"
+                time.sleep(1)
+                child.send_signal(signal.SIGINT)
+                assert child.stdout.readline() == "threads 1\n"
+        finally:
+            watchdog.cancel()
+            child.kill()
+
+
+def test_the_bar_shows_only_when_asked_for_or_interactive_and_slow(capsys, monkeypatch):
+    def shown(**options):
+        fit("plr", DATA, n_rep=3, **options)
+        return "Cross-fitting" in capsys.readouterr().err
+
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    assert shown(progress=True)
+    monkeypatch.setattr("dmlformula.parallel.PROGRESS_AFTER", 0)
+    assert not shown()
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert shown()
+    assert not shown(progress=False)
+    monkeypatch.setattr("dmlformula.parallel.PROGRESS_AFTER", 1000)
+    assert not shown()

@@ -1,0 +1,181 @@
+"""Summaries, tables and plots."""
+
+import io
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from statsmodels.iolib.summary import Summary
+from statsmodels.iolib.summary2 import summary_col
+from support import MODELS, fit, survey
+
+import dmlformula as dml
+
+DATA = survey(600)
+HOSTILE = ["<b>x", "a_b%", "x^2{}", "=1+1", "$a$ & #b", "[x]*~|", "_\\d"]
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_summary_says_what_was_done(model):
+    result = fit(
+        model,
+        DATA.assign(c=np.arange(600) % 30),
+        learner=["lasso", "tree"],
+        n_rep=2,
+        cluster="c",
+        weights="age",
+    )
+    summary = result.summary()
+    assert isinstance(summary, Summary)
+    text = " ".join(summary.as_text().split())
+    for expected in (
+        "600 (none dropped)",
+        "5 folds of whole clusters",
+        "median of 2 splits",
+        "stack(lasso, tree)",
+        "clustered by c (30), t(29)",
+        "Weights: age",
+        "RMSE",
+    ):
+        assert expected in text
+    printed = pd.read_html(io.StringIO(result._repr_html_()), flavor="lxml", index_col=0)[1]
+    np.testing.assert_allclose(printed, result.summary_frame(), atol=6e-4)
+    assert max(map(len, summary.as_text().splitlines())) <= 80
+    assert result.fit() is result
+    assert result.confint(0.1).equals(result.conf_int(0.1))
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e-4, 1, 1e5, 1e14])
+def test_printed_figures_keep_their_digits_at_any_scale(unit):
+    result = fit("plr", DATA.assign(y=unit * DATA.y))
+    shown = result.summary().tables[1].data[1][1:3]
+    np.testing.assert_allclose(
+        np.array(shown, float), [result.params["d"], result.bse["d"]], rtol=1e-3
+    )
+    shown = dml.table(result).as_frame().iloc[:2, 0].str.strip("()")
+    np.testing.assert_allclose(
+        shown.astype(float), [result.params["d"], result.bse["d"]], rtol=1e-2
+    )
+
+
+def test_a_table_sets_our_results_beside_a_regression():
+    ours, ols = fit("plr", DATA, d="d + z"), smf.ols("y ~ d + x1", DATA).fit()
+    frame = dml.table(
+        {"DML": ours, "OLS": ols},
+        stars=True,
+        digits=2,
+        keep=["d", "z"],
+        labels={"d": "Training", "y": "Pay"},
+    ).as_frame()
+    assert frame["DML"].iloc[:2].tolist() == [
+        f"{ours.params['d']:.2f}***",
+        f"({ours.bse['d']:.2f})",
+    ]
+    assert frame.loc["Training", "OLS"] == f"{ols.params['d']:.2f}***"
+    assert frame.loc["z"].tolist() == [f"{ours.params['z']:.2f}", ""]
+    assert frame.loc["Outcome"].tolist() == ["Pay", "Pay"]
+    assert frame.loc["Observations"].tolist() == ["600", "600"]
+    assert "*" not in dml.table([ours]).as_text()
+
+
+def test_other_packages_tables_take_our_results():
+    import maketables
+
+    ours, ols = fit("plr", DATA), smf.ols("y ~ d + x1", DATA).fit()
+    assert f"{ours.params['d']:.4f}" in summary_col([ours, ols], stars=True).as_text()
+    assert f"{ours.params['d']:.3f}" in maketables.ETable([ours, ols]).make(type="tex")
+    assert ours.params.index.name is None
+
+
+def hostile_reports():
+    data = DATA.assign(**{name: np.roll(DATA.x1, k + 1) for k, name in enumerate(HOSTILE)})
+    data = data.rename(columns={"y": "<i>y_$"}).assign(g=DATA.g.replace("west", HOSTILE[0]))
+    names = " + ".join(f"`{name}`" for name in HOSTILE[:-1]) + f" + Q({HOSTILE[-1]!r})"
+    result = dml.plr(f"`<i>y_$` ~ {names} | x1 + g", data, learner="linear")
+    table = dml.table({HOSTILE[0]: result}, stars=True, title=HOSTILE[2])
+    return result, [
+        result.summary(),
+        result.gate("g").summary(),
+        table,
+        result.sensitivity().summary(),
+    ]
+
+
+def test_hostile_names_stay_text_in_html_and_markdown():
+    from markdown_it import MarkdownIt
+
+    for report in hostile_reports()[1]:
+        for markup in (report.as_html(), MarkdownIt().enable("table").render(report.as_markdown())):
+            page = ElementTree.fromstring(f"<div>{markup}</div>")
+            assert not {element.tag for element in page.iter()} & {"b", "i", "em", "a"}
+            assert all(name in "".join(page.itertext()) for name in HOSTILE[:-1])
+
+
+@pytest.mark.skipif(
+    not (shutil.which("pdflatex") and shutil.which("pdftotext")),
+    reason="needs pdflatex and pdftotext",
+)
+def test_hostile_names_stay_text_in_latex(tmp_path):
+    body = "\n\\newpage\n".join(report.as_latex() for report in hostile_reports()[1])
+    (tmp_path / "t.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    )
+    subprocess.run(
+        ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, capture_output=True
+    )
+    text = subprocess.run(
+        ["pdftotext", "t.pdf", "-"], cwd=tmp_path, check=True, capture_output=True, text=True
+    ).stdout
+    # The default font draws an underscore as a rule, and a caret as an accent.
+    for printed in ("<b>x", "b%", "2{}", "=1+1", "$a$&#b", "[x]*"):
+        assert printed in re.sub(r"\s", "", text)
+
+
+def test_hostile_names_stay_text_in_plots():
+    result = hostile_reports()[0]
+    for ax in (
+        result.plot(),
+        result.plot_residuals(parameter=HOSTILE[4]),
+        result.sensitivity().plot(parameter=HOSTILE[2]),
+    ):
+        ax.figure.canvas.draw()
+    assert result.plot().get_yticklabels()[4].get_text() == r"\$a\$ & #b"
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_plots_draw_the_results_on_the_axes_given(model):
+    result = fit(model, DATA, n_rep=3)
+    axes = plt.subplots(5)[1]
+    groups, curve = result.gate("g"), result.cate("bs(age, df=4)")
+    assert groups.plot(axes[0]) is axes[0]
+    np.testing.assert_allclose(axes[0].lines[-1].get_xdata(), groups.params)
+    x, effect = curve.plot(axes[1]).lines[-1].get_data()
+    np.testing.assert_allclose(effect, curve.predict({"age": x}).effect)
+    np.testing.assert_allclose(
+        result.plot_splits(axes[2]).lines[1].get_ydata(), np.sort(result.splits.coef)
+    )
+    assert result.plot_overlap(axes[3]) is axes[3]
+    raw, weighted = (np.abs(line.get_xdata()) for line in axes[3].figure.axes[-1].lines[-2:])
+    assert weighted[0] < raw[0] / 3
+    if model.startswith("pl"):
+        x, y = result.plot_residuals(axes[4]).lines[-1].get_data()
+        np.testing.assert_allclose(y / x, result.splits.coef[0])
+
+
+def test_plots_that_do_not_apply_say_so():
+    with pytest.raises(dml.OptionError, match="discrete treatment"):
+        fit("plr", DATA, d="x2", x="x1").plot_overlap()
+    with pytest.raises(dml.OptionError, match="partially linear"):
+        fit("irm", DATA).plot_residuals()

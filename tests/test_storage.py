@@ -1,0 +1,84 @@
+"""Saving, loading and pickling."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import MODELS, fit, survey
+
+import dmlformula as dml
+
+STORED = Path(__file__).parent / "saved" / "version-1.json"
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_loaded_result_gives_the_same_tables_and_tests(model, tmp_path):
+    result = fit(model, survey(900), n_rep=3, cluster=np.arange(900) % 40)
+    for saved in (result, result.gate("g"), result.cate("x1")):
+        saved.save(tmp_path / "fit.json")
+        loaded = dml.load(tmp_path / "fit.json")
+        assert loaded.summary().as_latex() == saved.summary().as_latex()
+        assert dml.table(loaded).as_text() == dml.table(saved).as_text()
+        for read in (lambda r: r.splits, lambda r: r.diagnostics, lambda r: r.conf_int(joint=True)):
+            pd.testing.assert_frame_equal(read(loaded), read(saved), check_exact=True)
+    assert loaded.equality_test().pvalue == saved.equality_test().pvalue
+    with pytest.raises(dml.OptionError, match="needs the data"):
+        loaded.predictions()
+    assert (tmp_path / "fit.json").stat().st_size < 6000
+    assert [path.name for path in tmp_path.iterdir()] == ["fit.json"]
+
+
+def test_a_file_of_version_one_opens():
+    """Card's data without controls, so that two-stage least squares gives every figure."""
+    loaded = dml.load(STORED)
+    again = dml.pliv(loaded.model.formula, dml.datasets.load_card())
+    assert loaded.nobs == 3010
+    np.testing.assert_allclose(loaded.summary_frame(), again.summary_frame())
+    np.testing.assert_allclose(loaded.first_stage, again.first_stage)
+    np.testing.assert_allclose(loaded.robust_conf_set(), again.robust_conf_set())
+    assert loaded.overid_test().pvalue == pytest.approx(again.overid_test().pvalue)
+    assert "nearc2, nearc4" in str(loaded.summary())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[:500], "damaged"),
+        (lambda text: "", "damaged"),
+        (lambda text: text.replace("3010", "3011"), "checksum"),
+        (lambda text: json.dumps(json.loads(text) | {"results": None}), "checksum"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 99}), "newer.*version 99"),
+        (lambda text: "[1, 2]", "not a result"),
+    ],
+)
+def test_a_damaged_or_newer_file(change, message, tmp_path):
+    (tmp_path / "fit.json").write_text(change(STORED.read_text()))
+    with pytest.raises(dml.DataError, match=message):
+        dml.load(tmp_path / "fit.json")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "fit.json").write_text("old")
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(OSError, match=r"No space.*fit\.json"):
+        dml.load(STORED).save(tmp_path / "fit.json")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("fit.json", "old")]
+
+
+def test_results_are_frozen_and_pickle_with_a_local_score():
+    result = dml.estimate(
+        lambda design, fit: dml.solve_linear(design.y - fit(dml.mean_of("outcome", design.y))),
+        "y ~ d | x1 + g",
+        survey(),
+        learner="lasso",
+    )
+    with pytest.raises(AttributeError):
+        result.params = 0
+    again = pickle.loads(pickle.dumps(result))
+    pd.testing.assert_frame_equal(again.gate("g").summary_frame(), result.gate("g").summary_frame())
