@@ -20,13 +20,13 @@ from .errors import (
     StabilityWarning,
     WeakInstrumentWarning,
 )
-from .learners.base import Job, Learner
-from .learners.composite import Best, Stack, with_controls
-from .learners.linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
-from .learners.network import NeuralNet
-from .learners.registry import learners, register_learner
-from .learners.simple import Known, Mean
-from .learners.trees import Boosting, Forest, Tree
+from .learning.base import Job, Learner
+from .learning.composite import Best, Stack, with_controls
+from .learning.linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
+from .learning.network import NeuralNet
+from .learning.registry import learners, register_learner
+from .learning.simple import Known, Mean
+from .learning.trees import Boosting, Forest, Tree
 from .models.iivm import iivm
 from .models.irm import irm
 from .models.pliv import pliv

@@ -7,8 +7,8 @@ import pandas as pd
 
 from .engine import Candidates
 from .errors import OptionError, check_choice
-from .learners.composite import Best, Stack
-from .learners.registry import ROLES, resolve
+from .learning.composite import Best, Stack
+from .learning.registry import ROLES, resolve
 from .models import MODELS
 from .report.tables import Table, table
 from .results import Results

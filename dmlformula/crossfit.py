@@ -10,7 +10,7 @@ from .arrays import Controls, Floats, Mask
 from .design import Arms, Design
 from .errors import DataError, IdentificationError, LearnerError, quoted
 from .folds import Folds
-from .learners.base import Complaint, Job, Kind, Learner, Member, predict
+from .learning.base import Complaint, Job, Kind, Learner, Member, predict
 from .options import Options
 from .scores import Sample
 from .workers import Workers
@@ -209,7 +209,7 @@ class CrossFit:
         self.overlaps.append(Overlap(name, len(p), *(int(np.count_nonzero(c)) for c in counts)))
         if not (clip or trim) and (risky == 0).any():
             raise IdentificationError(
-                f"Some propensities of `{name}` are exactly 0 or 1. Set `clip` or `trim` above zero."
+                f"Some propensities of `{name}` are exactly 0 or 1. Set `clip` above zero."
             )
         return np.clip(p, max(clip, trim or 0.0), 1 - max(clip, trim or 0.0)), kept
 

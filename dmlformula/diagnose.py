@@ -46,7 +46,7 @@ def diagnostics(splits: Sequence[Split]) -> list[Diagnostic]:
     rows = []
     for name, fits in _by_name(splits).items():
         first = fits[0]
-        losses = [(first.learner, np.mean([fit.mse for fit in fits]), np.nan)]
+        losses = [(first.learner, float(np.mean([fit.mse for fit in fits])), np.nan)]
         for members in zip(*(fit.members for fit in fits), strict=True):
             mse, weight = np.mean([(member.mse, member.weight) for member in members], axis=0)
             losses.append((members[0].learner, mse, weight))
@@ -141,7 +141,7 @@ def _weak(record: Record) -> Iterator[DMLWarning]:
     if f.min() < WEAK_F:
         remedy = "Report `robust_conf_set()`." if len(f) == 1 else "Find stronger instruments."
         yield WeakInstrumentWarning(
-            f"Weak first stage: F = {f.min():.2f} for `{record.treatments[f.argmin()]}`, below "
+            f"Weak first stage: F = {f.min():.2f} for `{record.treatments[int(f.argmin())]}`, below "
             f"{WEAK_F:.0f}. The usual interval may not cover. {remedy}"
         )
 
@@ -189,9 +189,9 @@ def _bad_nuisances(splits: Sequence[Split]) -> Iterator[DMLWarning]:
         if mse.max() > (SWING + noise) ** 2 * mse.min() + 1e-6 * fits[0].variance:
             swinging.append((name, *np.sqrt([mse.min(), mse.max()])))
     if worse:
-        r2, _, learner = min(worse)
+        (r2, _, learner), names = min(worse), quoted(name for _, name, _ in sorted(worse))
         yield LearnerWarning(
-            f"The learner `{learner}` predicts {quoted(name for _, name, _ in sorted(worse))} worse "
+            f"The learner `{learner}` predicts {names} worse "
             f"than the mean does (held-out R² {r2:.2f}). It overfits or extrapolates: regularise "
             "it, or use `learner='auto'`."
         )
@@ -209,8 +209,9 @@ def unstable(record: Record) -> Iterator[DMLWarning]:
     # Among very many parameters, some swing by chance.
     if np.quantile(raised, 0.9, method="higher") > SWING:
         j = int(raised.argmax())
+        low, high = np.sort(record.split_params[:, j])[[0, -1]]
         yield StabilityWarning(
-            f"The estimate of `{record.names[j]}` swings from {record.split_params[:, j].min():.4g} "
-            f"to {record.split_params[:, j].max():.4g} between splits, which raises its standard "
+            f"The estimate of `{record.names[j]}` swings from {low:.4g} "
+            f"to {high:.4g} between splits, which raises its standard "
             f"error {raised[j]:.1f} times. Raise `n_rep` or `n_folds`, or use a steadier learner."
         )

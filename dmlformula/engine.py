@@ -11,10 +11,10 @@ from .design import Design, Needs, Source, build_design
 from .diagnose import diagnostics, fit_warnings, overlap_facts
 from .errors import FormulaError, OptionError
 from .formula import FORM, parse_formula
-from .learners.base import Learner
-from .learners.composite import WithControls
-from .learners.registry import ROLES, bind, resolve_roles, walk
-from .learners.simple import Known
+from .learning.base import Learner
+from .learning.composite import WithControls
+from .learning.registry import ROLES, bind, resolve_roles, walk
+from .learning.simple import Known
 from .options import Options, Shared, read_options, with_shared_options
 from .record import Record
 from .results import Results

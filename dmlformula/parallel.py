@@ -5,6 +5,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ from .workers import Workers
 R = TypeVar("R")
 
 PROGRESS_AFTER = 2.0
+ATTEMPTS = 4
 
 _listener = threading.local()
 
@@ -63,10 +65,7 @@ def map_splits(
             return result
 
         if not local and _backend_is_chosen():
-            # dask sends a top-level array to each worker once, but anything else with every task.
-            parcel = np.frombuffer(cloudpickle.dumps(task), dtype=np.uint8)
-            jobs = (joblib.delayed(_run_parcel)(parcel, rep) for rep in range(n_rep))
-            return [counted(r) for r in joblib.Parallel(n_jobs or -1, return_as=_order())(jobs)]
+            return [counted(result) for result in _on_backend(task, n_rep, n_jobs)]
         stack.enter_context(single_threaded)
         tick = None if bar is None else lambda: bar.update(0)
         workers = stack.enter_context(Workers(_count(n_jobs), tick))
@@ -75,8 +74,23 @@ def map_splits(
         return workers.map(lambda rep: counted(task(rep, workers)), range(n_rep))
 
 
-def _order() -> str:
-    return "generator" if get_active_backend()[0].supports_return_generator else "list"
+def _on_backend(task: Callable[[int, Workers], R], n_rep: int, n_jobs: int | None) -> Iterator[R]:
+    """Each split's result in turn, from joblib's active backend."""
+    # dask sends a top-level array to a worker once, but anything else with every task.
+    parcel = np.frombuffer(cloudpickle.dumps(task), dtype=np.uint8)
+    form = "generator" if get_active_backend()[0].supports_return_generator else "list"
+    done = 0
+    for attempts_left in reversed(range(ATTEMPTS)):
+        jobs = (joblib.delayed(_run_parcel)(parcel, rep) for rep in range(done, n_rep))
+        try:
+            for result in joblib.Parallel(n_jobs or -1, return_as=form)(jobs):
+                done += 1
+                yield result
+            return
+        except CancelledError:
+            # dask reruns a lost worker's tasks, but cancels them all if the data was lost with it.
+            if not attempts_left:
+                raise
 
 
 def _backend_is_chosen() -> bool:
@@ -150,8 +164,9 @@ def foreign_code(report: Callable[[str], None]) -> Iterator[None]:
     """Run another library's learner on this thread alone, passing on its convergence warnings."""
     _listener.report = report
     try:
-        # Unlike BLAS's, OpenMP's limit belongs to the calling thread.
-        with _libraries(len(sys.modules)).select(user_api="openmp").limit(limits=1):
+        # Unlike BLAS's limit, OpenMP's and joblib's settings belong to the calling thread.
+        openmp = _libraries(len(sys.modules)).select(user_api="openmp")
+        with openmp.limit(limits=1), joblib.parallel_config(backend="sequential", n_jobs=1):
             yield
     finally:
         _listener.report = None

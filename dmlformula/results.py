@@ -96,7 +96,7 @@ class Results(Estimates):
             split_covariances=np.array([split.covariance for split in splits]),
             facts=record.facts | {"Estimand": f"{record.facts['Estimand']}, {words}"},
             first_stages=(),
-            **{"axes": {}} | changes,
+            **changes,
         )
         found = [*found, *unstable(record)]
         warn_caller(found)
@@ -188,7 +188,7 @@ class Results(Estimates):
         return analyse(self._rows("sensitivity", own=True), self._record, scenario, benchmark)
 
     def plot_overlap(self, ax: Any = None, parameter: str | None = None) -> Any:
-        """The propensities by arm and, beside them, the controls' balance before and after weighting."""
+        """The propensities by arm, beside the controls' balance before and after weighting."""
         from .report import checking
 
         return checking.plot_overlap(
@@ -225,7 +225,7 @@ def load(path: str | os.PathLike[str]) -> Results:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConditionalResults(Results):
-    """The coefficients of a conditional effect, which ``predict`` and ``plot`` turn into a curve."""
+    """A conditional effect's coefficients, which ``predict`` and ``plot`` turn into a curve."""
 
     _basis: Basis | None = None
     _parameters: tuple[str, ...] = ()

@@ -11,12 +11,12 @@ import numpy as np
 
 from .arrays import Floats
 from .crossfit import CrossFit, Nuisance, Overlap, Store
-from .design import Design
+from .design import Design, Source
 from .errors import DataError, OptionError
 from .folds import Folds
 from .inference.covariance import Dependence
 from .inference.instruments import Instruments, examine
-from .learners.base import Learner, prepared
+from .learning.base import Learner, prepared
 from .options import Options, check_whole
 from .parallel import map_splits
 from .scores import Estimate, solving_on
@@ -120,9 +120,10 @@ def run_together(runs: Sequence[Run]) -> list[list[Split]]:
             for learner in () if stored else run.learners.values():
                 prepared(learner, run.design.x, workers)
 
-    by_split = map_splits(
-        partial(_one_split, runs), n_rep, options.n_jobs, options.progress, prepare, local=stored
-    )
+    # Workers need the design's arrays, but not the user's whole frame.
+    bare = replace(first.design, source=Source({}))
+    task = partial(_one_split, [replace(run, design=bare) for run in runs])
+    by_split = map_splits(task, n_rep, options.n_jobs, options.progress, prepare, local=stored)
     first.design.x.forget()
     for x in first.design.other_controls.values():
         x.forget()

@@ -12,8 +12,8 @@ from .arrays import Floats
 from .errors import OptionError
 from .inference.confounding import Bias, gains, strength, with_scales
 from .inference.intervals import critical_value
-from .learners.registry import bind, walk
-from .learners.simple import Known
+from .learning.registry import bind, walk
+from .learning.simple import Known
 from .record import Record
 from .report.markup import Grid, Report, formatter
 from .run import Run
@@ -99,8 +99,8 @@ class Sensitivity:
                 else "it is insignificant even without one"
             )
             notes.append(
-                f"If omitted confounders explain {percent(self.cf_y)} of the remaining variation in "
-                f"the outcome and {percent(self.cf_d)} of that in the treatment, the effect of "
+                f"If omitted confounders explain {percent(self.cf_y)} of the remaining variation "
+                f"in the outcome and {percent(self.cf_d)} of that in the treatment, the effect of "
                 f"{name} lies between {show(row.lower)} and {show(row.upper)}. A confounder would "
                 f"have to explain {row.rv:.1%} of both to move it to {self.null:g}; {significance} "
                 f"(one-sided, {100 * self.alpha:g}%)."
@@ -147,9 +147,12 @@ class Sensitivity:
         bias, marks = self._biases[name], {"Scenario": (self.cf_d, self.cf_y)}
         value = bias.robustness_value(self.null, self.rho, limit)
         marks["RVa" if limit else "RV"] = (value, value)
-        marks |= {label: found[1::-1] for (label, of), found in self._gains.items() if of == name}
+        marks |= {
+            label: (found[1], found[0]) for (label, of), found in self._gains.items() if of == name
+        }
         side = np.copysign(1, self.null - bias.bound(0.0)[0])
-        title = f"{'Upper' if side > 0 else 'Lower'} {'confidence limit' if limit else 'bound'} on the effect of {name}"
+        title = f"{'Upper' if side > 0 else 'Lower'} {'confidence limit' if limit else 'bound'}"
+        title += f" on the effect of {name}"
         return plots.contours(
             lambda cf_d, cf_y: bias.bound(side * strength(cf_y, cf_d, self.rho))[limit],
             marks,
@@ -183,7 +186,7 @@ def analyse(run: Run, record: Record, scenario: Mapping[str, Any], benchmark: An
         name: Bias.of(params, covariances, j, critical, record.combine)
         for j, name in enumerate(record.names)
     }
-    found = {}
+    found: dict[tuple[str, str], tuple[float, ...]] = {}
     for label, variables in _benchmark_sets(benchmark).items():
         if any(isinstance(m, Known) for learner in run.learners.values() for m in walk(learner)):
             raise OptionError("A benchmark refits without some controls, which `Known` cannot do.")

@@ -184,7 +184,7 @@ def _given_splits(design: Design, options: Options, strata: Ints | None) -> Spli
     counts = {int(fold.max()) + 1 for fold in labels}
     if not labels or min(counts) < 2 or max(counts) > MAX_FOLDS:
         raise OptionError(
-            f"`folds` must have from 2 to {MAX_FOLDS} different labels, not {max(counts, default=0):,}."
+            f"`folds` must have from 2 to {MAX_FOLDS} labels, not {max(counts, default=0):,}."
         )
     for name, asked, found in (
         ("n_rep", options.n_rep, {len(labels)}),
@@ -199,7 +199,7 @@ def _given_splits(design: Design, options: Options, strata: Ints | None) -> Spli
         if (one[cluster] != fold).any():
             raise OptionError(
                 f"`folds` cuts through clusters of `{design.cluster_names[0]}`, so learners would "
-                "see the clusters that they predict. Give each cluster one fold, or leave `folds` out."
+                "see the clusters that they predict. Give each cluster one fold."
             )
     return Splitter(
         partial(_given, labels, design), max(counts), len(labels), f"{max(counts)} given folds"
@@ -210,7 +210,7 @@ def _given(labels: list[Ints], design: Design, rep: int) -> Folds:
     fold = labels[rep]
 
     def within() -> Ints:
-        """Rank the units in each fold by their values, so that the order of rows does not matter."""
+        """Rank the units in each fold by their values, so that row order does not matter."""
         unit = design.clusters[0] if design.clusters else np.arange(design.n)
         x = design.x.dense[:, :50]
         spread = (

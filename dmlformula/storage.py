@@ -58,16 +58,12 @@ def read(path: str | os.PathLike[str]) -> Record:
     ):
         raise DataError(f"{path} is damaged: its content does not match its checksum.")
     stages = [{name: _numbers(x) for name, x in stage.items()} for stage in body["first_stages"]]
-    return Record(
-        **body
-        | {name: _numbers(body[name]) for name in ("split_params", "split_covariances", "df")}
-        | {
-            "diagnostics": [
-                Diagnostic._make([*r[:3], *map(float, r[3:])]) for r in body["diagnostics"]
-            ],
-            "first_stages": [Instruments(**stage) for stage in stages],
-        }
-    )
+    body |= {name: _numbers(body[name]) for name in ("split_params", "split_covariances", "df")}
+    body["diagnostics"] = [
+        Diagnostic._make([*r[:3], *map(float, r[3:])]) for r in body["diagnostics"]
+    ]
+    body["first_stages"] = [Instruments(**stage) for stage in stages]
+    return Record(**body)
 
 
 def _plain(value: Any) -> Any:

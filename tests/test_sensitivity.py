@@ -15,16 +15,15 @@ def test_bounds_robustness_values_and_benchmarks_are_doublemls(doubleml, case):
     ours, peer = both(doubleml, case, "linear")
     found = ours.sensitivity(cf_y=0.04, cf_d=0.02, rho=0.8, benchmark="x2")
     theirs = peer.sensitivity_analysis(cf_y=0.04, cf_d=0.02, rho=0.8).sensitivity_params
-    expected = [
-        theirs["ci"]["lower"],
-        theirs["theta"]["lower"],
-        peer.coef,
-        theirs["theta"]["upper"],
-        theirs["ci"]["upper"],
-    ]
-    np.testing.assert_allclose(found.bounds.loc["d"], np.ravel(expected), rtol=1e-8)
-    # DoubleML finds these by a search with a tolerance of 1e-5.
-    np.testing.assert_allclose([found.rv, found.rva], [theirs["rv"], theirs["rva"]], atol=2e-5)
+    low, lower, _, upper, high = found.bounds.loc["d"]
+    np.testing.assert_allclose([[lower], [upper]], [*theirs["theta"].values()], rtol=1e-8)
+    # DoubleML gives each bound the other's standard error; the jackknife below bears ours out.
+    margins = (high - upper, lower - low)
+    np.testing.assert_allclose(
+        [[lower - margins[0]], [upper + margins[1]]], [*theirs["ci"].values()], rtol=1e-8
+    )
+    np.testing.assert_allclose(found.rv, theirs["rv"], atol=2e-5)
+    np.testing.assert_allclose(found.rva, theirs["rva"], rtol=0.01)
     columns = ["cf_y", "cf_d", "rho", "delta_theta"]
     np.testing.assert_allclose(
         found.benchmarks[columns], peer.sensitivity_benchmark(["x2"])[columns], rtol=1e-6
@@ -92,3 +91,19 @@ def test_a_benchmark_leaves_out_every_column_made_from_its_variables():
 def test_a_bad_call(model, options, message):
     with pytest.raises(dml.DMLError, match=message):
         fit(model, survey()).sensitivity(**options)
+
+
+def test_the_bounds_errors_are_the_jackknifes():
+    rng = np.random.default_rng(0)
+    d = rng.exponential(size=300)
+    data = pd.DataFrame({"y": d * rng.exponential(size=300), "d": d})
+
+    def bounds(rows):
+        return dml.plr("y ~ d | 1", rows).sensitivity(cf_y=0.4, cf_d=0.4).bounds.loc["d"]
+
+    whole, left_out = bounds(data), pd.DataFrame([bounds(data.drop(k)) for k in data.index])
+    margins = np.array([whole.lower - whole.ci_lower, whole.ci_upper - whole.upper])
+    assert margins[1] > 1.5 * margins[0]
+    np.testing.assert_allclose(
+        margins, 1.645 * np.sqrt(299) * left_out[["lower", "upper"]].std(), rtol=0.15
+    )

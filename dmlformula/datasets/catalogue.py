@@ -36,7 +36,8 @@ _ENTRIES = {
     "401k": (
         "9,915 households of the 1991 Survey of Income and Program Participation.",
         "Chernozhukov et al. (2018), from the GitHub repository VC2015/DMLonGitHub (MIT).",
-        'plr("net_tfa ~ e401 | age + inc + educ + fsize + marr + twoearn + db + pira + hown", data)',
+        'plr("net_tfa ~ e401 | age + inc + educ + fsize + marr + twoearn + db + pira '
+        '+ hown", data)',
         "net_tfa: net financial assets; nifa: the same without the 401(k); tw: total wealth; e401: "
         "eligible for a 401(k); p401: takes part in one; age; inc: income; fsize: family size; "
         "educ: years of schooling; db: has a defined-benefit pension; marr: married; twoearn: two "
@@ -56,7 +57,8 @@ _ENTRIES = {
         "64 former colonies.",
         "Acemoglu, Johnson and Robinson (2001), from the GitHub repository "
         "CausalAIBook/MetricsMLNotebooks (MIT).",
-        'pliv("GDP ~ Exprop | Latitude + Latitude2 + Africa + Asia + Namer + Samer | logMort", data)',
+        'pliv("GDP ~ Exprop | Latitude + Latitude2 + Africa + Asia + Namer + Samer '
+        '| logMort", data)',
         "GDP: log income per head; Exprop: protection from expropriation; Mort, logMort: settler "
         "mortality, and its log; Latitude, Latitude2: latitude, and its square; Africa, Asia, "
         "Namer, Samer: continent",

@@ -43,8 +43,8 @@ def _locate(name: str) -> Path:
     import pooch
 
     remote = REMOTES[name]
-    for folder in filter(None, (os.environ.get("DMLFORMULA_DATA"), SHIPPED)):
-        if (path := Path(folder, name)).is_file():
+    for folder in (Path(os.environ.get("DMLFORMULA_DATA") or SHIPPED), SHIPPED):
+        if (path := folder / name).is_file():
             if hashlib.sha256(path.read_bytes()).hexdigest() != remote.sha256:
                 raise DataError(
                     f"{path} is not the published file. Fetch it again from {remote.url}"
@@ -80,7 +80,7 @@ def load_card() -> pd.DataFrame:
 
 
 def load_castle() -> pd.DataFrame:
-    """Castle-doctrine laws and homicide, 50 states by 11 years (Cheng and Hoekstra 2013). Shipped."""
+    """Castle-doctrine laws and homicide in 50 states (Cheng and Hoekstra 2013). Shipped."""
     return pd.read_csv(SHIPPED / "castle.csv")
 
 

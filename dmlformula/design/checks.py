@@ -41,7 +41,9 @@ def check_design(
     ``factors`` holds the level of each row for each categorical control, and ``discrete`` the
     roles within whose arms the model learns.
     """
-    roles = [("outcome", design.y[:, None], (design.outcome,))]
+    roles: list[tuple[str, Floats, tuple[str, ...]]] = [
+        ("outcome", design.y[:, None], (design.outcome,))
+    ]
     roles.append(("treatment", design.d, design.treatments))
     if design.z.shape[1]:
         roles.append(("instrument", design.z, design.instruments))
@@ -267,13 +269,12 @@ def _few_clusters(design: Design) -> Iterator[DMLWarning]:
 
 
 def _small_arms(design: Design, discrete: Sequence[str]) -> Iterator[DMLWarning]:
-    unit = "cluster" if design.clusters else "row"
     for role, arms in (("treatment", design.arms), ("instrument", design.instrument_arms)):
         if arms is None or "cohort" in design.panel or "cohort" in discrete:
             continue
         counts = [design.count_units(arms.rows(arm)) for arm in range(len(arms))]
         count, least = min(counts), LEARNABLE_ARM if role in discrete else 2
-        found = f"The arm `{arms.label(counts.index(count))}` has only {count} {unit}{'s' * (count > 1)}"
+        found = f"The arm `{arms.label(counts.index(count))}` has only {design.units(count)}"
         if count < min(least, *design.cluster_counts, design.n):
             raise IdentificationError(
                 f"{found}, too few to learn from: this model needs at least {least}. "
@@ -292,7 +293,7 @@ def _repeated_rows(design: Design) -> Iterator[DMLWarning]:
     outcomes = np.count_nonzero(np.diff(np.sort(design.y))) + 1
     if outcomes > 0.9 * design.n or outcomes < max(20, design.n / 1000):
         return
-    rest, y = _mixed(design.d) + np.e * _mixed(design.z), np.pi * _mixed(design.y[:, None])
+    rest, y = _mixed(design.d) + np.sqrt(3) * _mixed(design.z), np.pi * _mixed(design.y[:, None])
     rest += np.sqrt(2) * _mixed(design.x.dense[:, :20])
     if design.x.sparse is not None:
         rest += design.x.sparse @ np.random.default_rng(0).random(design.x.sparse.shape[1])

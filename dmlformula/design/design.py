@@ -101,6 +101,10 @@ class Design:
         counts = [np.count_nonzero(np.bincount(cluster[rows])) for cluster in self.clusters]
         return int(min(counts, default=rows.sum()))
 
+    def units(self, count: int) -> str:
+        """Such a count in words."""
+        return f"{count or 'no'} {'cluster' if self.clusters else 'row'}{'s' * (count != 1)}"
+
     def controls(self, formula: str) -> Controls:
         """The controls of a learner that has its own."""
         return self.other_controls[formula]

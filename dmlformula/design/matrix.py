@@ -133,7 +133,8 @@ def _encode(
         coded = materializer.get_model_matrix(formula, output="sparse", na_action="ignore")
     except (ValueError, TypeError, IndexError, formulaic.errors.FormulaicError) as error:
         raise DataError(f"The categories among the {what} cannot be coded: {error}") from error
-    names, spans = [], {}
+    names: list[str] = []
+    spans = {}
     for term, structure in zip([(), *needed], coded.model_spec.structure, strict=True):
         spans[term] = list(range(len(names), len(names) + len(structure.columns)))
         names += [re.sub("\0(\\d+)\0", lambda m: labels[int(m[1])], c) for c in structure.columns]

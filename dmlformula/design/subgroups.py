@@ -135,7 +135,7 @@ def find_groups(design: Design, by: Any, scope: Mapping[str, Any]) -> Moderators
 
 
 def _level_names(name: str, levels: list[Any]) -> list[str]:
-    """Such as ``region[west]``, or ``inc in (17210, 26522]`` for the bins of ``pd.qcut(inc, 5)``."""
+    """Such as ``region[west]``, or ``inc in (17210, 26522]`` for a bin of ``inc``."""
     if not all(isinstance(x, pd.Interval) and isinstance(x.left, Real) for x in levels):
         return [f"{name}[{level}]" for level in levels]
     variable = re.sub(r"^\w+\.q?cut\(([^,]+),.*", r"\1", name)
@@ -161,8 +161,7 @@ def _check_group(design: Design, name: str, rows: Mask) -> DMLWarning | None:
         elif counts[""] > 1 and not all(np.ptp(column[rows]) for column in values.T):
             raise IdentificationError(f"The {role} does not vary in the group `{name}`.")
     which, count = min(counts.items(), key=lambda item: item[1])
-    units = ("cluster" if design.clusters else "row") + "s" * (count != 1)
-    found = f"The group `{name}` has {f'only {count}' if count else 'no'} {units}{which}"
+    found = f"The group `{name}` has {'only ' * bool(count)}{design.units(count)}{which}"
     if count < 2:
         raise IdentificationError(
             f"{found}, so its effect cannot be estimated. Merge it with another."

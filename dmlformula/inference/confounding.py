@@ -62,7 +62,7 @@ class Bias:
         return cls(np.column_stack([params[:, j], product]), covariances, critical, how)
 
     def bound(self, factor: Any) -> tuple[Floats, Floats]:
-        """θ + factor·σν and its confidence limit on the far side; a lower bound's factor is negative."""
+        """θ + factor·σν and its outer confidence limit; a lower bound's factor is negative."""
         factor = np.asarray(factor, dtype=float)
         shape = (-1, *[1] * factor.ndim)
         theta, product = (column.reshape(shape) for column in self.values.T)

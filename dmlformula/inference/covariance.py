@@ -1,4 +1,4 @@
-"""The covariance of estimates, from their influence values and how the rows depend on each other."""
+"""The covariance of estimates, from their influence values and the dependence between rows."""
 
 from dataclasses import dataclass
 

@@ -179,9 +179,11 @@ def _text_lines(grid: Grid, width: int) -> list[str]:
 def _html_table(grid: Grid) -> str:
     def line(row: Sequence[str], tag: str, ruled: bool) -> str:
         style = "padding:0.15em 0.7em;white-space:pre-wrap" + ";border-top:1px solid #888" * ruled
+        sides = ["left"] * grid.stubs + ["right"] * len(row)
+        texts = [*row[: grid.stubs], *map(str.strip, row[grid.stubs :])]
         cells = (
-            f'<{tag} style="text-align:{"left" if j < grid.stubs else "right"};{style}">{_html(cell if j < grid.stubs else cell.strip())}</{tag}>'
-            for j, cell in enumerate(row)
+            f'<{tag} style="text-align:{side};{style}">{_html(text)}</{tag}>'
+            for side, text in zip(sides, texts, strict=False)
         )
         return f'<tr style="background:none">{"".join(cells)}</tr>'
 

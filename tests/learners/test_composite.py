@@ -116,7 +116,7 @@ def test_pipelines_and_searches_get_weights_and_column_names():
 
 
 def test_a_registered_name_uses_its_classifier_for_probabilities(monkeypatch):
-    from dmlformula.learners import registry
+    from dmlformula.learning import registry
 
     monkeypatch.setattr(registry, "_REGISTERED", dict(registry._REGISTERED))
     dml.register_learner(

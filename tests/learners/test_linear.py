@@ -17,8 +17,8 @@ from threadpoolctl import threadpool_limits
 from dmlformula.arrays import Controls
 from dmlformula.errors import LearnerError
 from dmlformula.folds import Folds
-from dmlformula.learners.base import Job
-from dmlformula.learners.linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
+from dmlformula.learning.base import Job
+from dmlformula.learning.linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
 from dmlformula.workers import Workers
 
 LEARNERS = [Linear(), Lasso(), Ridge(), ElasticNet(), QuadraticLasso(), RLasso(), RLasso(False)]

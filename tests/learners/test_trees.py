@@ -17,9 +17,9 @@ from sklearn.tree import DecisionTreeRegressor
 from dmlformula.arrays import Controls
 from dmlformula.errors import LearnerError
 from dmlformula.folds import Folds
-from dmlformula.learners.base import Job
-from dmlformula.learners.trees import Boosting, Forest, Tree, booster, deep, stack_members, tree
-from dmlformula.learners.trees.binning import bin_column
+from dmlformula.learning.base import Job
+from dmlformula.learning.trees import Boosting, Forest, Tree, booster, deep, stack_members, tree
+from dmlformula.learning.trees.binning import bin_column
 from dmlformula.workers import Workers
 
 FIXED = Boosting(30, 0.2, early_stopping=False)

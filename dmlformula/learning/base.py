@@ -90,7 +90,7 @@ class Learner(ABC):
     @property
     def label(self) -> str:
         """The name in summaries: the registered one, with any settings that are not defaults."""
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         changed = [
             f"{f.name}={getattr(self, f.name)!r}"
             for f in fields
@@ -141,7 +141,7 @@ def predict(learner: Learner, x: Controls, job: Job) -> Predicted:
         folds = learner.crossfit(prepared(learner, x, job.workers), own)
         for fold, values in enumerate(folds):
             if not np.isfinite(values).all():
-                target = np.isfinite(values).all(axis=0).argmin()
+                target = int(np.isfinite(values).all(axis=0).argmin())
                 raise failure(learner, job, fold, target, "it predicted NaN or infinite values")
         job.done[key] = Predicted(folds, own.members, own.complaints)
     return job.done[key]
@@ -150,7 +150,8 @@ def predict(learner: Learner, x: Controls, job: Job) -> Predicted:
 def failure(learner: Learner, job: Job, fold: int, target: int, reason: str) -> LearnerError:
     """The error for one fit that went wrong."""
     return LearnerError(
-        f"The learner `{learner.label}` failed on `{job.names[target]}` in fold {fold + 1}: {reason}"
+        f"The learner `{learner.label}` failed on `{job.names[target]}` in fold {fold + 1}: "
+        f"{reason}"
     )
 
 

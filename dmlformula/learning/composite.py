@@ -1,4 +1,4 @@
-"""Learners made of other learners: stacks, the best of several, and ones with their own controls."""
+"""Learners made of other learners: stacks, the best of several, and the like."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -105,9 +105,11 @@ class _Mixture(Composite):
     def crossfit(self, prepared: Controls, job: Job) -> list[Floats]:
         folds = job.folds
         outer = self._members(prepared, job)
-        learnable = folds.train.any(axis=0)
+        learnable = np.logical_or.reduce(folds.train)
         parts = [_errors(outer[k], job, folds, k, learnable) for k in range(len(folds))]
-        pooled = sum(errors for errors, _ in parts) / (sum(mass for _, mass in parts) or 1)
+        pooled = np.sum([errors for errors, _ in parts], axis=0) / (
+            sum(mass for _, mass in parts) or 1
+        )
         by_fold = self._nested_errors(prepared, job) if self.nested else [pooled]
         weights = np.array([[self._weights(errors) for errors in fold] for fold in by_fold])
         job.members.extend(

@@ -16,7 +16,7 @@ from ..workers import Workers
 from .base import Job, Learner, failure
 
 DENSE_UP_TO = 50_000_000
-"""Sparse controls are handed over dense up to this many values, as not every estimator takes them."""
+"""Up to this many values sparse controls are made dense, which every estimator takes."""
 
 
 class PerFit(Learner):
@@ -118,7 +118,8 @@ def _settings(estimator: Any) -> dict[str, Any]:
 
 def _seeded_copy(estimator: Any, seed: int) -> Any:
     """A copy that is seeded wherever the user left it unseeded, and that runs on one thread."""
-    model, changes = fresh_copy(estimator), {}
+    model = fresh_copy(estimator)
+    changes: dict[str, Any] = {}
     settings = _settings(model)
     for name, value in settings.items():
         path, _, setting = name.rpartition("__")
