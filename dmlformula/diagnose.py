@@ -139,9 +139,10 @@ def _weak(record: Record) -> Iterator[DMLWarning]:
         return
     f = centre([stage.f for stage in record.first_stages], record.combine)
     if f.min() < WEAK_F:
+        name = record.treatments[int(f.argmin())]
         remedy = "Report `robust_conf_set()`." if len(f) == 1 else "Find stronger instruments."
         yield WeakInstrumentWarning(
-            f"Weak first stage: F = {f.min():.2f} for `{record.treatments[int(f.argmin())]}`, below "
+            f"Weak first stage: F = {f.min():.2f} for `{name}`, below "
             f"{WEAK_F:.0f}. The usual interval may not cover. {remedy}"
         )
 
