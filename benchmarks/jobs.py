@@ -22,12 +22,14 @@ class Job:
     peers: dict[str, Callable]
 
 
-def ours(learner, model="plr", n_rep=1):
+def ours(learner, model="plr", n_rep=1, n_jobs=None):
     """The whole call, from the formula to the results."""
 
     def prepare(problem):
         made = learner() if callable(learner) else learner
-        return lambda: getattr(dml, model)(problem.formula, problem.data, learner=made, n_rep=n_rep)
+        return lambda: getattr(dml, model)(
+            problem.formula, problem.data, learner=made, n_rep=n_rep, n_jobs=n_jobs
+        )
 
     return prepare
 

@@ -97,6 +97,17 @@ class Overlap(NamedTuple):
     trimmed: int
 
 
+class SharedWork(NamedTuple):
+    """Learners' finished jobs, for several fits on one split.
+
+    If any of the fits gives each role its own learner, all keep the roles apart, or their jobs
+    would not match.
+    """
+
+    done: dict[Hashable, Any]
+    by_role: bool
+
+
 @dataclass
 class Store:
     """A split's predictions, kept so that further scores need not learn them again."""
@@ -132,8 +143,7 @@ class CrossFit:
     rep: int
     store: Store
     workers: Workers
-    shared: dict[Hashable, Any] | None = None
-    """Learners' finished jobs, where several fits run on this split."""
+    shared: SharedWork | None = None
     nuisances: list[Nuisance] = field(default_factory=list)
     overlaps: list[Overlap] = field(default_factory=list)
     sample: Sample = field(init=False)
@@ -149,7 +159,8 @@ class CrossFit:
             if (column.position, column.name) not in self.store.nuisances:
                 request = column.request
                 shares = (request.kind, id(request.rows), id(request.within), id(request.controls))
-                jobs.setdefault((self._learner(request.role), *shares), []).append(column)
+                role = request.role if self.shared and self.shared.by_role else None
+                jobs.setdefault((self._learner(request.role), role, *shares), []).append(column)
         self.workers.map(self._learn, jobs.values())
         found = [self.store.nuisances[column.position, column.name] for column in columns]
         self.nuisances += found
@@ -281,7 +292,7 @@ class CrossFit:
             request.kind,
             hash(targets.tobytes("F")) if self.shared is not None else 0,
         )
-        done = {} if self.shared is None else self.shared.setdefault(key, {})
+        done = {} if self.shared is None else self.shared.done.setdefault(key, {})
         slots = tuple(column.slot for column in columns)
         job = Job(
             targets,

@@ -1,7 +1,7 @@
 """Running a score on every split, and on them again for whatever is derived from a fit."""
 
 import pickle
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import cloudpickle
 import numpy as np
 
 from .arrays import Floats
-from .crossfit import CrossFit, Nuisance, Overlap, Store
+from .crossfit import CrossFit, Nuisance, Overlap, SharedWork, Store
 from .design import Design, Source
 from .errors import DataError, OptionError
 from .folds import Folds
@@ -67,7 +67,7 @@ class Run:
         return replace(self, score=partial(_compose, function, self.score), derived=True)
 
     def solve(
-        self, rep: int, workers: Workers, shared: dict[Hashable, Any] | None = None
+        self, rep: int, workers: Workers, shared: SharedWork | None = None
     ) -> tuple[Estimate, CrossFit]:
         """Solve the score on one split, learning whatever is not stored."""
         store = self.stores.get(rep) or Store(self.folds(rep))
@@ -91,7 +91,7 @@ class Run:
         return run_together([self])[0]
 
     def _reduce(
-        self, rep: int, workers: Workers, shared: dict[Hashable, Any] | None, budget: float
+        self, rep: int, workers: Workers, shared: SharedWork | None, budget: float
     ) -> Split:
         estimate, fit = self.solve(rep, workers, shared)
         instruments = None
@@ -134,7 +134,8 @@ def run_together(runs: Sequence[Run]) -> list[list[Split]]:
 
 
 def _one_split(runs: Sequence[Run], rep: int, workers: Workers) -> list[Split]:
-    shared: dict[Hashable, Any] | None = {} if len(runs) > 1 else None
+    by_role = any(len(set(run.learners.values())) > 1 for run in runs)
+    shared = SharedWork({}, by_role) if len(runs) > 1 else None
     return [run._reduce(rep, workers, shared, ROW_BUDGET / len(runs)) for run in runs]
 
 

@@ -1,0 +1,182 @@
+"""Simulated designs with known nuisances. Each takes a generator and returns a ``Draw``."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+import dmlformula as dml
+
+THETA = 0.5
+
+
+@dataclass
+class Draw:
+    """One sample, the call that fits it, the truth, and the true nuisances by role."""
+
+    data: pd.DataFrame
+    known: dict | None
+    model: str = "plr"
+    formula: str = "y ~ d | ."
+    truth: float = THETA
+    options: dict = field(default_factory=dict)
+
+    def call(self, **options):
+        return getattr(dml, self.model)(self.formula, self.data, **self.options | options)
+
+
+def normal(rng, n=1000, p=10, correlation=0.5):
+    """Columns with correlation c^|j − k|, as rows of the result."""
+    distance = np.abs(np.subtract.outer(range(p), range(p)))
+    return np.linalg.cholesky(correlation**distance) @ rng.standard_normal((p, n))
+
+
+def frame(x, **columns):
+    return pd.DataFrame(columns | {f"x{j + 1}": column for j, column in enumerate(x)})
+
+
+def partially_linear(rng, x, m, g, errors=None, **further):
+    """D = m + V and Y = θD + g + U."""
+    v, u = rng.standard_normal((2, len(m))) if errors is None else errors
+    data = frame(x, y=THETA * (m + v) + g + u, d=m + v, **further)
+    return Draw(data, {"outcome": THETA * m + g, "treatment": m})
+
+
+def figure_1(rng, n=1000):
+    x = normal(rng, n, 20, 0.7)
+    return partially_linear(rng, x, x[0] + 0.25 * expit(x[2]), expit(x[0]) + 0.25 * x[2])
+
+
+def linear(rng, x=None):
+    x = normal(rng) if x is None else x
+    g = (1 / np.arange(1, 11)) @ x
+    return partially_linear(rng, x, 0.8 * g, g)
+
+
+def _smooth(x):
+    m = 0.5 * x[0] * x[1] + np.sin(x[2]) + 0.3 * x[3] ** 2
+    return m, x[0] * x[1] + np.cos(x[2]) + 0.5 * x[3] ** 2 + x[4]
+
+
+def smooth(rng, n=1000):
+    x = normal(rng, n)
+    return partially_linear(rng, x, *_smooth(x))
+
+
+def steps(rng):
+    x = normal(rng)
+    first, second = 1.0 * (x[0] > 0.5), (x[1] > 0) & (x[2] < 0)
+    return partially_linear(rng, x, first + second, 1.5 * first + second + 0.5 * x[3])
+
+
+def sparse(rng):
+    x = normal(rng, 200, 250)
+    g = (1 / np.arange(1, 251) ** 2) @ x
+    return partially_linear(rng, x, g, g)
+
+
+def heavy_errors(rng):
+    x = normal(rng)
+    errors = rng.standard_t(4, (2, 1000)) * np.sqrt(0.5) * (0.5 + 0.5 * np.abs(x[[0, 4]]))
+    return partially_linear(rng, x, *_smooth(x), errors)
+
+
+def categorical(rng):
+    x, region, job = normal(rng, p=5), rng.integers(12, size=1000), rng.integers(4, size=1000)
+    shared = np.sin(2.0 * region) + 0.5 * (job == 1) * x[0]
+    labels = {"region": [f"r{k}" for k in region], "job": [f"j{k}" for k in job]}
+    return partially_linear(rng, x, shared + 0.5 * x[1], shared + x[1] + 0.3 * job, **labels)
+
+
+def clustered(rng):
+    village = np.repeat(np.arange(100), 10)
+    x = np.sqrt(0.5) * (normal(rng) + normal(rng, 100)[:, village])
+    errors = np.sqrt(0.5) * (
+        rng.standard_normal((2, 1000)) + rng.standard_normal((2, 100))[:, village]
+    )
+    draw = partially_linear(rng, x, *_smooth(x), errors, village=village)
+    draw.options = {"cluster": "village"}
+    return draw
+
+
+def _propensity(x):
+    return expit(0.6 * x[0] + 0.4 * x[0] * x[1] - 0.5 * (x[2] > 0))
+
+
+def interactive(rng):
+    x = normal(rng)
+    m, g0 = _propensity(x), _smooth(x)[1]
+    d, g1 = rng.random(1000) < m, g0 + THETA + 0.5 * x[0]
+    data = frame(x, y=np.where(d, g1, g0) + rng.standard_normal(1000), d=d)
+    return Draw(data, {"outcome": np.column_stack([g0, g1]), "treatment": m}, "irm")
+
+
+def linear_iv(rng):
+    x = normal(rng)
+    (m, g), r = _smooth(x), 0.5 * x[0] * x[1] + 0.5 * x[4]
+    w, shared, v, u = rng.standard_normal((4, 1000))
+    d = r + w + m + 0.8 * shared + 0.6 * v
+    data = frame(x, y=THETA * d + g + 0.8 * shared + 0.6 * u, d=d, z=r + w)
+    known = {"outcome": THETA * (r + m) + g, "treatment": r + m, "instrument": r}
+    return Draw(data, known, "pliv", "y ~ d | . | z")
+
+
+def interactive_iv(rng):
+    x = normal(rng)
+    r, g, effect = _propensity(x), _smooth(x)[1], THETA + 0.5 * x[0]
+    z, kind = rng.random(1000) < r, rng.choice([-1, 0, 1], 1000, p=[0.2, 0.6, 0.2])
+    d = np.where(kind == 0, z, kind == 1)
+    data = frame(x, y=effect * d + g + kind + rng.standard_normal(1000), d=d, z=z)
+    taken = np.tile([0.2, 0.8], (1000, 1))
+    known = {"outcome": g[:, None] + effect[:, None] * taken, "treatment": taken, "instrument": r}
+    return Draw(data, known, "iivm", "y ~ d | . | z")
+
+
+def heavy_controls(rng):
+    return linear(rng, rng.standard_t(3, (10, 1000)))
+
+
+def waves(rng):
+    x = rng.random((10, 1000))
+    shared = 2 * np.sin(np.pi * x[0] * x[1]) + 4 * (x[2] - 0.5) ** 2
+    return partially_linear(rng, x, shared + x[3], shared + 2 * x[3] + x[4])
+
+
+def earnings(rng):
+    """Skewed, bounded and binary controls with kinks, as in household surveys."""
+    z = normal(rng, p=8)
+    x = np.array(
+        [np.exp(0.7 * z[0]), np.round(45 + 12 * z[1]).clip(20, 70), z[2] > 0, z[3] > 0.5, *z[4:]]
+    )
+    m = np.log(x[0]) + 0.03 * np.minimum(x[1], 50) + 0.5 * x[2]
+    g = np.sqrt(x[0]) * (1 + x[2]) - ((x[1] - 50) / 20) ** 2 + 0.5 * x[3] + 0.3 * np.abs(x[4])
+    return partially_linear(rng, x, m, g)
+
+
+def mixed(rng):
+    """A step, a kink and a wave beside a linear index."""
+    x = normal(rng)
+    index = 0.3 * x[3:].sum(axis=0)
+    m = (x[0] > 0) + np.maximum(x[1], 0) + 0.5 * np.sin(2 * x[2]) + index
+    return partially_linear(rng, x, m, (x[0] > 0) + np.abs(x[1]) + 0.7 * np.sin(2 * x[2]) + index)
+
+
+DESIGNS = {
+    "figure-1": figure_1,
+    "linear": linear,
+    "smooth": smooth,
+    "steps": steps,
+    "sparse": sparse,
+    "200-rows": lambda rng: smooth(rng, 200),
+    "heavy-errors": heavy_errors,
+    "categorical": categorical,
+    "clusters": clustered,
+    "irm": interactive,
+    "pliv": linear_iv,
+    "iivm": interactive_iv,
+    "heavy-controls": heavy_controls,
+    "waves": waves,
+    "earnings": earnings,
+    "mixed": mixed,
+}

@@ -1,0 +1,22 @@
+"""Table 1: the effect of a cash bonus on the length of unemployment."""
+
+from protocol import replicate, seven_learners
+
+import dmlformula as dml
+
+data = dml.datasets.load_bonus()
+controls = (
+    "female + black + othrace + C(dep) + q2 + q3 + q4 + q5 + q6"
+    " + agelt35 + agegt54 + durable + lusd + husd"
+)
+learners = seven_learners(
+    f"({controls})**2",
+    units=2,
+    decay=0.02,
+    ensemble=["Lasso", "Boosting", "Forest", "Net"],
+    binary=True,
+)
+
+formula = f"np.log(inuidur1) ~ tg | {controls}"
+replicate(1, dml.irm, formula, data, learners, trim=0.01)
+replicate(1, dml.plr, formula, data, learners)
