@@ -16,10 +16,6 @@ from joblib import Parallel, delayed
 import dmlformula as dml
 
 
-def _ours(result):
-    return result.params.iloc[0], *result.conf_int().iloc[0]
-
-
 def _arrays(draw):
     return (
         draw.data.drop(columns=["y", "d"]).to_numpy(),
@@ -48,11 +44,11 @@ def _econml(draw):
 def oracle(draw):
     if draw.known is None:
         return (np.nan,) * 3
-    return _ours(draw.call(learner={role: dml.Known(x) for role, x in draw.known.items()}))
+    return draw.call(learner={role: dml.Known(x) for role, x in draw.known.items()})
 
 
 METHODS = {
-    "default": lambda draw: _ours(draw.call(n_jobs=1)),
+    "default": lambda draw: draw.call(n_jobs=1),
     "doubleml-lasso": lambda draw: _doubleml(draw, peers.lasso(None)),
     "doubleml-forest": lambda draw: _doubleml(
         draw, peers.forest(None, min_samples_leaf=5, max_features=0.5)
@@ -90,9 +86,7 @@ if __name__ == "__main__":
     parser.add_argument("--method", choices=METHODS, default="default")
     parser.add_argument("--draws", type=int, default=500)
     given = parser.parse_args()
-    print(
-        "| Design | Method | Draws | Bias | Coverage, % | Length | Oracle's coverage | Relative length |"
-    )
+    print("| Design | Method | Draws | Bias | Coverage, % | Length | Oracle, % | Over oracle |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     for name in given.designs or DESIGNS:
         print(row(name, given.method, given.draws), flush=True)

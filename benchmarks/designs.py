@@ -1,9 +1,12 @@
 """Simulated designs with known nuisances. Each takes a generator and returns a ``Draw``."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 from scipy.special import expit
 
 import dmlformula as dml
@@ -21,9 +24,12 @@ class Draw:
     formula: str = "y ~ d | ."
     truth: float = THETA
     options: dict = field(default_factory=dict)
+    read: Callable = lambda result: result.summary_frame().iloc[0]
 
     def call(self, **options):
-        return getattr(dml, self.model)(self.formula, self.data, **self.options | options)
+        """The estimate and its confidence limits."""
+        result = getattr(dml, self.model)(self.formula, self.data, **self.options | options)
+        return tuple(self.read(result).iloc[[0, -2, -1]])
 
 
 def normal(rng, n=1000, p=10, correlation=0.5):
@@ -162,6 +168,50 @@ def mixed(rng):
     return partially_linear(rng, x, m, (x[0] > 0) + np.abs(x[1]) + 0.7 * np.sin(2 * x[2]) + index)
 
 
+def panel(approach, rng):
+    data = dml.datasets.make_panel(200, seed=rng.integers(2**32)).sample(frac=0.9, random_state=0)
+    return Draw(data, None, "plpr", options={"unit": "unit", "time": "time", "approach": approach})
+
+
+def staggered(is_panel, rng):
+    """The effect in the first treated period, from two cohorts."""
+    data = dml.datasets.make_did(1000, periods=3, p=3, seed=rng.integers(2**32), panel=is_panel)
+    keys = {"unit": "unit"} if is_panel else {"cohort": "cohort"}
+    draw = Draw(
+        data, None, "did", "y ~ d | x1 + x2 + x3", options={"time": "time", "n_rep": 1, **keys}
+    )
+    draw.read = lambda result: result.aggregate("event").summary_frame().loc["event[0]"]
+    return draw
+
+
+def median_effect(local, rng):
+    """A constant effect, which therefore shifts every quantile alike."""
+    x = normal(rng, p=5)
+    z, kind = (
+        rng.random(1000) < _propensity(x),
+        local * rng.choice([-1, 0, 1], 1000, p=[0.15, 0.7, 0.15]),
+    )
+    d = np.where(kind == 0, z, kind == 1)
+    data = frame(x, y=THETA * d + _smooth(x)[1] + kind + rng.standard_normal(1000), d=d)
+    formula = "y ~ d | ." + " | z" * local
+    return Draw(
+        data.assign(z=z) if local else data,
+        None,
+        "qte",
+        formula,
+        options={"quantiles": 0.5, "n_rep": 1},
+    )
+
+
+def time_series(rng):
+    """The smooth design, with controls and errors that follow an AR(1) with coefficient 0.5."""
+    shocks = np.vstack([normal(rng), rng.standard_normal((2, 1000))])
+    series = lfilter([np.sqrt(0.75)], [1, -0.5], shocks)
+    draw = partially_linear(rng, series[:10], *_smooth(series), series[10:])
+    draw.options = {"hac": 8}
+    return draw
+
+
 DESIGNS = {
     "figure-1": figure_1,
     "linear": linear,
@@ -175,6 +225,12 @@ DESIGNS = {
     "irm": interactive,
     "pliv": linear_iv,
     "iivm": interactive_iv,
+    **{f"plpr-{name}": partial(panel, name) for name in ("fd", "cre", "within")},
+    "did": partial(staggered, True),
+    "did-cross-sections": partial(staggered, False),
+    "qte": partial(median_effect, False),
+    "qte-local": partial(median_effect, True),
+    "hac": time_series,
     "heavy-controls": heavy_controls,
     "waves": waves,
     "earnings": earnings,

@@ -108,6 +108,6 @@ JOBS = {
         3,
         partial(simulated, 500, 20),
         ours("linear"),
-        {"DoubleML": peers.doubleml("plr", peers.least_squares)},
+        {"DoubleML": peers.doubleml_from_frame},
     ),
 }

@@ -16,6 +16,15 @@ def doubleml(model, learner, classifier=None, n_jobs_cv=None, n_rep=1):
     return prepare
 
 
+def doubleml_from_frame(problem):
+    """The whole of one pass of a simulation loop, in which each draw is a new frame."""
+    import doubleml
+
+    return lambda: doubleml.DoubleMLPLR(
+        doubleml.DoubleMLData(problem.data, "y", "d"), least_squares(), least_squares()
+    ).fit()
+
+
 def dml_rs(model, learner, classifier=None, n_rep=1):
     def prepare(problem):
         import dml_rs

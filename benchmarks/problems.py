@@ -28,7 +28,8 @@ class Problem:
 
     def head(self):
         """A small piece, on which a contender loads its code and starts its workers."""
-        return Problem(self.data.iloc[:400], self.controls)
+        data = self.data.iloc[:400]
+        return Problem(data.assign(firm=data.firm % 120) if "firm" in data else data, self.controls)
 
     def matrix(self):
         """The controls as peers take them: expanded and standardised, outside the timing."""

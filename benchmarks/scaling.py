@@ -68,9 +68,8 @@ def rows():
     for learner in ("linear", "lasso", "rlasso", "tree", forest, boosting(n_estimators=50), "auto"):
         times = [best_time(ours(learner)(problem), 0.5) for problem in problems]
         growth = ", ".join(f"{x:.1f}x" for x in np.divide(times[1:], times[:-1]))
-        print(
-            f"{getattr(learner, 'name', learner)}, 10^4 to 10^6 rows: {np.round(times, 3)} s; {growth}"
-        )
+        name = getattr(learner, "name", learner)
+        print(f"{name}, 10^4 to 10^6 rows: {np.round(times, 3)} s; {growth}")
 
 
 def _extra_megabytes(call):
@@ -88,9 +87,8 @@ def memory():
     ours("lasso")(problem.head())()
     print(f"The data: {problem.data.memory_usage().sum() / 1e6:.0f} MB")
     for n_rep in (1, 20, 40):
-        print(
-            f"Lasso, {n_rep} splits: {_extra_megabytes(ours('lasso', n_rep=n_rep)(problem)):.0f} MB more"
-        )
+        extra = _extra_megabytes(ours("lasso", n_rep=n_rep)(problem))
+        print(f"Lasso, {n_rep} splits: {extra:.0f} MB more")
 
 
 def checks():
@@ -114,9 +112,8 @@ def interrupt():
         try:
             ours(learner, n_rep=100)(problem)()
         except KeyboardInterrupt:
-            print(
-                f"Ctrl-C, {str(learner)[:13]}, 1,000,000 rows: {time.perf_counter() - start - 2:.2f} s"
-            )
+            late = time.perf_counter() - start - 2
+            print(f"Ctrl-C, {str(learner)[:13]}, 1,000,000 rows: {late:.2f} s")
 
 
 def million():
@@ -177,9 +174,7 @@ def derived():
                 best_time(lambda f=f, r=r: f(r), 0.5)
                 for f, r in zip(pair, (mine, peer), strict=True)
             )
-            print(
-                f"{model.__name__}, {title}: {1000 * a:.1f} ms against {1000 * b:.1f} ms, {b / a:.1f}x"
-            )
+            print(f"{model.__name__}, {title}: {a:.4f} s against {b:.4f} s, {b / a:.1f}x")
 
 
 SECTIONS = {

@@ -2,7 +2,7 @@
 
 from . import datasets
 from .comparison import Comparison, compare
-from .crossfit import CrossFit, mean_of, probability_of
+from .crossfit import CrossFit
 from .design import Design
 from .engine import estimate
 from .errors import (
@@ -27,18 +27,23 @@ from .learning.network import NeuralNet
 from .learning.registry import learners, register_learner
 from .learning.simple import Known, Mean
 from .learning.trees import Boosting, Forest, Tree
+from .models.did import did
 from .models.iivm import iivm
 from .models.irm import irm
 from .models.pliv import pliv
+from .models.plpr import plpr
 from .models.plr import plr
+from .models.qte import qte
+from .nuisances import mean_of, probability_of
 from .report.tables import Table, table
-from .results import ConditionalResults, Results, load
+from .results import AggregateResults, ConditionalResults, Results, load
 from .scores import Estimate, solve_linear, solve_nonlinear
 from .sensitivity import Sensitivity
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AggregateResults",
     "Best",
     "Boosting",
     "ClusterWarning",
@@ -78,6 +83,7 @@ __all__ = [
     "WeakInstrumentWarning",
     "compare",
     "datasets",
+    "did",
     "estimate",
     "iivm",
     "irm",
@@ -85,8 +91,10 @@ __all__ = [
     "load",
     "mean_of",
     "pliv",
+    "plpr",
     "plr",
     "probability_of",
+    "qte",
     "register_learner",
     "solve_linear",
     "solve_nonlinear",

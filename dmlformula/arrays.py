@@ -43,6 +43,11 @@ class Controls:
         n, p = self.dense.shape
         return n, p + (0 if self.sparse is None else self.sparse.shape[1])
 
+    def take(self, rows: Ints) -> "Controls":
+        """Some of the rows."""
+        sparse = None if self.sparse is None else self.sparse[rows]
+        return Controls(self.dense.T.take(rows, axis=1).T, sparse, self.names)
+
     def select(self, columns: Mask) -> "Controls":
         """Some of the columns."""
         dense, rest = np.split(columns, [self.dense.shape[1]])

@@ -1,90 +1,23 @@
 """From a score's requests for nuisances to checked, held-out predictions."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Controls, Floats, Mask
+from .arrays import Floats, Mask
 from .design import Arms, Design
-from .errors import DataError, IdentificationError, LearnerError, quoted
+from .errors import DataError, DMLWarning, IdentificationError, LearnerError, quoted
 from .folds import Folds
-from .learning.base import Complaint, Job, Kind, Learner, Member, predict
+from .learning.base import Job, Learner, Member, Predicted, predict
+from .nuisances import Nuisance, Request, probability_of
 from .options import Options
 from .scores import Sample
 from .workers import Workers
 
 EXTREME = 0.01
 """Propensities nearer than this to 0 or 1 count against overlap."""
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """A conditional mean or probability that a score needs. See ``mean_of``."""
-
-    role: str
-    target: Floats
-    kind: Kind
-    rows: Mask | None = None
-    name: str | Sequence[str] | None = None
-    slot: int = 0
-    within: Mask | None = None
-    controls: Controls | None = None
-
-
-def mean_of(role: str, target: Any, **details: Any) -> Request:
-    """Ask for the held-out mean of a target given the controls.
-
-    Parameters
-    ----------
-    role : {"outcome", "treatment", "instrument"}
-        Whose learner to use.
-    target : array of shape (n,) or (n, m)
-        The predictions come back in the same shape.
-    rows : boolean array, optional
-        Learn from these rows only, such as one arm. All rows are predicted.
-    name : str or list of str, optional
-        How the nuisance is shown in ``diagnostics`` and ``predictions``.
-    slot : int, optional
-        Which column of a ``Known`` learner holds it.
-    within : boolean array, optional
-        Learn from and predict these rows only; the others get zero.
-
-    Examples
-    --------
-    >>> import dmlformula as dml
-    >>> def score(design, fit):
-    ...     y_hat, d_hat = fit(dml.mean_of("outcome", design.y), dml.mean_of("treatment", design.d))
-    ...     v = design.d - d_hat
-    ...     return dml.solve_linear(y=design.y - y_hat, d=v, z=v)
-    """
-    return Request(role, np.asarray(target, dtype=float), "mean", **details)
-
-
-def probability_of(role: str, target: Any, **details: Any) -> Request:
-    """Ask for the held-out probability of a 0/1 target; the parameters are those of ``mean_of``.
-
-    For a probability that the score divides by, see ``CrossFit.propensities``.
-    """
-    target = np.asarray(target, dtype=float)
-    if not ((target == 0) | (target == 1)).all():
-        raise DataError(f"A probability needs a 0/1 target, and that of the {role} is not.")
-    return Request(role, target, "probability", **details)
-
-
-class Nuisance(NamedTuple):
-    """The held-out predictions of one target, and how good they are on the rows learned from."""
-
-    name: str
-    role: str
-    learner: str
-    values: Floats
-    mse: float
-    variance: float
-    n_units: int
-    members: list[Member]
-    complaints: list[Complaint]
 
 
 class Overlap(NamedTuple):
@@ -146,32 +79,50 @@ class CrossFit:
     shared: SharedWork | None = None
     nuisances: list[Nuisance] = field(default_factory=list)
     overlaps: list[Overlap] = field(default_factory=list)
+    warnings: list[DMLWarning] = field(default_factory=list)
+    """A score may add to these; the first split's are raised."""
     sample: Sample = field(init=False)
 
     def __post_init__(self) -> None:
-        fold = self.store.folds.labels if self.options.method == "dml1" else None
+        fold = self.folds.labels if self.options.method == "dml1" else None
         self.sample = Sample(self.design.weights, fold)
 
+    @property
+    def folds(self) -> Folds:
+        """The folds of this split."""
+        return self.store.folds
+
     def __call__(self, *requests: Request) -> Any:
+        answers = self.each(requests)
+        return answers[0] if len(answers) == 1 else tuple(answers)
+
+    def each(self, asked: Iterable[Request]) -> list[Floats]:
+        """The predictions for any number of requests, as a list."""
+        requests = list(asked)
         columns = self._columns(requests)
         jobs: dict[Hashable, list[_Column]] = {}
         for column in columns:
             if (column.position, column.name) not in self.store.nuisances:
                 request = column.request
-                shares = (request.kind, id(request.rows), id(request.within), id(request.controls))
+                shares = (
+                    request.kind,
+                    id(request.rows),
+                    id(request.within),
+                    id(request.controls),
+                    request.by_fold,
+                )
                 role = request.role if self.shared and self.shared.by_role else None
                 jobs.setdefault((self._learner(request.role), role, *shares), []).append(column)
         self.workers.map(self._learn, jobs.values())
         found = [self.store.nuisances[column.position, column.name] for column in columns]
         self.nuisances += found
         values = iter(nuisance.values for nuisance in found)
-        answers = tuple(
+        return [
             next(values)
             if request.target.ndim == 1
             else np.array([next(values) for _ in request.target.T]).T
             for request in requests
-        )
-        return answers[0] if len(answers) == 1 else answers
+        ]
 
     def propensities(self, role: str, arms: Arms, *others: Request, divides: Any = None) -> Any:
         """Each arm's held-out probability, shape (n, arms), clipped and trimmed as the user asks.
@@ -185,7 +136,7 @@ class CrossFit:
             np.array([arms.rows(arm) for arm in learned]).T,
             name=[f"P({arms.label(arm)}|X)" for arm in learned],
         )
-        *answers, p = self(*others, request) if others else (self(request),)
+        *answers, p = self.each([*others, request])
         if len(arms) == 2:
             p = np.array([1 - p[:, 0], p[:, 0]]).T
         else:
@@ -204,25 +155,28 @@ class CrossFit:
         return (*answers, p) if others else p
 
     def bound(self, name: str, p: Floats, divides: Any = None) -> tuple[Floats, Mask | None]:
-        """Clip propensities and record their overlap. Also returns the rows that ``trim`` keeps."""
-        clip, trim = self.options.clip or 0.0, self.options.trim
-        if (
-            len(self.store.folds) == 1
-            and self.design.x.shape[1] == 0
-            and not np.ptp(p, axis=0).any()
-        ):
-            return p, None
-        least = p.min(axis=1)
-        kept = None if not trim else least >= trim
-        left = np.ones(len(p), dtype=bool) if kept is None else kept
-        risky = least if divides is None else p[:, divides].min(axis=1, initial=1.0)
-        counts = ((risky < EXTREME) & left, (least < clip) & left, ~left)
+        """Clip the arms' propensities and record their overlap; also return what ``trim`` keeps."""
+        clip, trim = self.options.clip or 0.0, self.options.trim or 0.0
+        # In a rare arm a propensity of 0.01 is ordinary, and clipping there would distort them all.
+        extreme = np.minimum(EXTREME, p.mean(axis=0) / 10)
+        floor = extreme if clip == Options.clip else np.full(p.shape[1], clip)
+        columns, every = list(p.T), range(p.shape[1])
+        risky = every if divides is None else divides
+
+        def below(limits: Any, arms: Any) -> Mask:
+            return np.logical_or.reduce(
+                [np.zeros(len(p), bool), *(columns[a] < limits[a] for a in arms)]
+            )
+
+        kept = ~below(np.full(len(columns), trim), every)
+        counts = (below(extreme, risky) & kept, below(floor, every) & kept, ~kept)
         self.overlaps.append(Overlap(name, len(p), *(int(np.count_nonzero(c)) for c in counts)))
-        if not (clip or trim) and (risky == 0).any():
+        floor = np.maximum(floor, trim)
+        if not all(floor[a] or columns[a].all() for a in risky):
             raise IdentificationError(
                 f"Some propensities of `{name}` are exactly 0 or 1. Set `clip` above zero."
             )
-        return np.clip(p, max(clip, trim or 0.0), 1 - max(clip, trim or 0.0)), kept
+        return np.clip(p, floor, 1 - floor[::-1] if len(floor) == 2 else 1), kept if trim else None
 
     def _learner(self, role: str) -> Learner:
         if role not in self.learners:
@@ -260,75 +214,75 @@ class CrossFit:
     def _learn(self, columns: list[_Column]) -> None:
         """Run one learner on targets that share their rows, and store the predictions."""
         request, design = columns[0].request, self.design
-        learner, names = self._learner(request.role), tuple(column.name for column in columns)
-        masks = [
-            np.asarray(m, dtype=bool).reshape(design.n)
-            for m in (request.rows, request.within)
-            if m is not None
-        ]
-        rows = np.logical_and.reduce(masks) if masks else None
-        folds = self.store.folds.restrict(rows, request.within)
+        masks = [np.asarray(m, dtype=bool) for m in (request.rows, request.within) if m is not None]
+        rows = np.logical_and.reduce([m.reshape(design.n) for m in masks]) if masks else None
+        folds = self.folds.restrict(rows, request.within)
         if not (sizes := folds.train @ folds.sizes).all():
             raise IdentificationError(
-                f"Fold {sizes.argmin() + 1} has no rows to learn `{names[0]}` from. Too few units "
-                "are in that arm, or the folds or clusters separate it from the others."
+                f"Fold {sizes.argmin() + 1} has no rows to learn `{columns[0].name}` from. Too few "
+                "units are in that arm, or the folds or clusters separate it from the others."
             )
         targets = np.array([column.target for column in columns]).T
         if rows is not None:
             targets[~rows] = 0.0
         if not np.isfinite(targets.sum()):
-            raise DataError(f"The target of {quoted(names)} is NaN or infinite in some rows.")
-        seeds = tuple(
-            int(
-                np.random.SeedSequence(
-                    [self.options.seed, self.rep, 1 + c.position]
-                ).generate_state(1)[0]
-            )
-            for c in columns
-        )
-        key = (
-            seeds,
-            names,
-            request.kind,
-            hash(targets.tobytes("F")) if self.shared is not None else 0,
-        )
-        done = {} if self.shared is None else self.shared.done.setdefault(key, {})
-        slots = tuple(column.slot for column in columns)
-        job = Job(
-            targets,
-            folds,
-            request.kind,
-            design.weights,
-            names,
-            seeds,
-            self.workers,
-            slots,
-            done=done,
-        )
-        predicted = predict(learner, request.controls or design.x, job)
+            raise DataError(f"The target of `{columns[0].name}` is NaN or infinite in some rows.")
         values = np.zeros(targets.shape, order="F")
-        for fold, piece in enumerate(predicted.folds):
-            values[folds.test_rows(fold)] = piece
+
+        def run(only: int | None) -> Predicted:
+            own, own_targets = folds, targets
+            if only is not None and request.by_fold is not None:
+                own = replace(folds, test=folds.test & (np.arange(len(folds)) == only)[:, None])
+                own_targets = np.asfortranarray(request.by_fold(only), dtype=float)
+            job = self._job(columns, own_targets, own)
+            predicted = predict(self._learner(request.role), request.controls or design.x, job)
+            for fold, piece in enumerate(predicted.folds):
+                values[own.test_rows(fold)] = piece
+            return predicted
+
+        passes = self.workers.map(run, [None] if request.by_fold is None else range(len(folds)))
         if request.kind == "probability":
             np.clip(values, 0.0, 1.0, out=values)
         values.flags.writeable = False
-        scored = slice(None) if rows is None else np.flatnonzero(rows)
-        w = None if design.weights is None else design.weights[scored]
-        n_units = (
-            min(design.cluster_counts, default=design.n)
-            if rows is None
-            else design.count_units(rows)
-        )
         for column, target, fitted in zip(columns, targets.T, values.T, strict=True):
-            target = target[scored]
             self.store.nuisances[column.position, column.name] = Nuisance(
                 column.name,
                 column.request.role,
-                learner.label,
+                self._learner(request.role).label,
                 fitted,
-                float(np.average((target - fitted[scored]) ** 2, weights=w)),
-                float(np.average((target - np.average(target, weights=w)) ** 2, weights=w)),
-                n_units,
-                [member for member in predicted.members if member.nuisance == column.name],
-                [c for c in predicted.complaints if c.nuisance == column.name],
+                *self._losses(target, fitted, rows),
+                _mean_members(passes, column.name),
+                [c for done in passes for c in done.complaints if c.nuisance == column.name],
             )
+
+    def _job(self, columns: list[_Column], targets: Floats, folds: Folds) -> Job:
+        kind, names = columns[0].request.kind, tuple(column.name for column in columns)
+        entropy = ([self.options.seed, self.rep, 1 + column.position] for column in columns)
+        seeds = tuple(int(np.random.SeedSequence(x).generate_state(1)[0]) for x in entropy)
+        slots = tuple(column.slot for column in columns)
+        job = Job(targets, folds, kind, self.design.weights, names, seeds, self.workers, slots)
+        if self.shared is None:
+            return job
+        # A target may itself come from an earlier fit, and then differs between learners.
+        key = (seeds, names, kind, folds.test.tobytes(), hash(targets.tobytes("F")))
+        return replace(job, done=self.shared.done.setdefault(key, {}))
+
+    def _losses(
+        self, target: Floats, fitted: Floats, rows: Mask | None
+    ) -> tuple[float, float, int]:
+        """The mean squared error, the variance and the units, on the rows learned from."""
+        design, scored = self.design, slice(None) if rows is None else np.flatnonzero(rows)
+        mean = Sample(None if design.weights is None else design.weights[scored]).mean
+        target = target[scored]
+        mse, variance = (float(mean((target - x) ** 2)) for x in (fitted[scored], mean(target)))
+        everyone = min(design.cluster_counts, default=design.n)
+        return mse, variance, everyone if rows is None else design.count_units(rows)
+
+
+def _mean_members(passes: list[Predicted], nuisance: str) -> list[Member]:
+    """A stack's members for one nuisance, averaged where each fold was a job of its own."""
+    each = ([member for member in done.members if member.nuisance == nuisance] for done in passes)
+    return [
+        Member(nuisance, same[0].learner, *np.mean([member[2:] for member in same], axis=0))
+        for same in zip(*each, strict=True)
+    ]

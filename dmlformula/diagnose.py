@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .crossfit import EXTREME, Nuisance, Overlap
+from .crossfit import Overlap
 from .design.subgroups import Moderators
 from .errors import (
     DMLWarning,
@@ -16,6 +16,7 @@ from .errors import (
 )
 from .inference.instruments import examine
 from .inference.splits import centre
+from .nuisances import Nuisance
 from .record import Diagnostic, Record
 from .run import Run, Split
 from .scores import Moment
@@ -80,11 +81,11 @@ def overlap_facts(run: Run, splits: Sequence[Split]) -> dict[str, str]:
     said = [f"{overlap.trimmed:,} rows trimmed at {trim:g}"] if trim else []
     if not trim or (clip or 0) > trim:
         said.append(
-            f"{overlap.clipped:,} of {overlap.rows:,} clipped at {clip:g}"
+            f"{overlap.clipped:,} of {overlap.rows:,} clipped (clip={clip:g})"
             if clip
             else "not clipped"
         )
-    return {"Propensities": ", ".join(said) + " (median over splits)" * (len(splits) > 1)}
+    return {"Propensities": ", ".join(said) + " in the median split" * (len(splits) > 1)}
 
 
 def fit_warnings(run: Run, splits: Sequence[Split], record: Record) -> list[DMLWarning]:
@@ -92,6 +93,7 @@ def fit_warnings(run: Run, splits: Sequence[Split], record: Record) -> list[DMLW
     return [
         *_poor_overlap(run, splits, record.model),
         *_determined(run, splits),
+        *splits[0].warnings,
         *_weak(record),
         *_complaints(splits),
         *_bad_nuisances(splits),
@@ -105,7 +107,7 @@ def _poor_overlap(run: Run, splits: Sequence[Split], model: str) -> Iterator[DML
         estimands = "`estimand='att'` or `'overlap'`, " * (model == "irm")
         yield OverlapWarning(
             f"Poor overlap: {overlap.extreme / overlap.rows:.1%} of the propensities of "
-            f"`{overlap.name}` are within {EXTREME} of 0 or 1, and "
+            f"`{overlap.name}` are next to 0 or 1, and "
             f"{overlap.clipped / overlap.rows:.1%} were clipped. The estimate leans on "
             f"extrapolation there. Consider {estimands}`trim=0.05`, or a smoother learner."
         )

@@ -40,7 +40,9 @@ class Model:
     discrete, binary : tuple of str
         The roles that must be discrete, and that must have two levels: "treatment", "instrument".
     panel : mapping
-        The columns that index the rows, by role: "unit", "time", "cohort".
+        The columns that index the rows, by role: "unit", "time". A unit is the default cluster.
+    reserved : tuple of str
+        Further columns that the model reads, which are therefore no part of ``.``.
     reshape : callable or None
         Turns the design of the user's rows into the one that the score works on.
     axes : callable or None
@@ -56,6 +58,7 @@ class Model:
     discrete: tuple[str, ...] = ()
     binary: tuple[str, ...] = ()
     panel: Mapping[str, Any] = field(default_factory=dict)
+    reserved: tuple[str, ...] = ()
     reshape: Callable[[Design], Design] | None = None
     axes: Callable[[Design], dict[str, list[float]]] | None = None
 
@@ -150,11 +153,13 @@ def _needs(model: Model, options: Options, learners: list[Learner]) -> Needs:
         x for values in known for x in (values if isinstance(values, list | tuple) else [values])
     ]
     return Needs(
-        clusters=options.clusters,
+        clusters=options.clusters or [model.panel[role] for role in model.panel.keys() & {"unit"}],
         weights=options.weights,
         panel=model.panel,
         required=fold_columns(options.folds),
-        reserved=[x if isinstance(x, str) else getattr(x, "name", "") for x in named],
+        reserved=[
+            x if isinstance(x, str) else getattr(x, "name", "") for x in (*named, *model.reserved)
+        ],
         other_controls=list(
             dict.fromkeys(x.formula for x in learners if isinstance(x, WithControls))
         ),

@@ -200,6 +200,16 @@ class Estimates:
         has_intercept = r.names[0].rpartition(":")[2] == "Intercept"
         return self.wald_test(unit[later] - (0 if has_intercept else unit[later - 1]))
 
+    def pretrend_test(self) -> Any:
+        """For ``did`` and its event study: test that all effects before treatment are zero."""
+        before = np.flatnonzero(self._record.axes.get("pre", []))
+        if not len(before):
+            raise OptionError(
+                "`pretrend_test` needs the results of `did`, or their event study, with "
+                "two or more periods before a treatment."
+            )
+        return self.wald_test(np.eye(len(self._record.names))[before])
+
     def _first_stages(self, what: str) -> list[Instruments]:
         if not self._record.first_stages:
             raise OptionError(f"`{what}` belongs to the results of `pliv` and `iivm` themselves.")
@@ -294,15 +304,23 @@ class Estimates:
         from .report import plots
 
         r, level = self._record, f"{100 * (1 - alpha):g}%"
-        along = [name for name in r.axes if name != "block"]
-        if len(along) != 1:
+        along = [name for name in r.axes if name[0].isupper()]
+        if not along:
             label = f"Effect on {r.outcome}, with {level} {'joint band' if joint else 'interval'}"
             return plots.coefficients(self.params, self.conf_int(alpha, joint), label, ax)
         limits = np.column_stack(
             [r.axes[along[0]], r.params, self.conf_int(alpha), self.conf_int(alpha, True)]
         )
         line = pd.DataFrame(limits, columns=["x", "effect", "lower", "upper", "low", "high"])
-        return plots.curves({"": line}, along[0], f"Effect on {r.outcome}", level, ax, points=True)
+        sides = dict(list(line.groupby(np.where(line["x"] < 0, "Before", "After"))))
+        return plots.curves(
+            sides if along == ["Event time"] else {"": line},
+            along[0],
+            f"Effect on {r.outcome}",
+            level,
+            ax,
+            points=True,
+        )
 
     def plot_splits(self, ax: Any = None, parameter: str | None = None, alpha: float = 0.05) -> Any:
         """One parameter's estimate in each split, against the combined one."""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 from formulaic.errors import FormulaicError
@@ -38,12 +39,12 @@ class Part:
     role: str
     tokens: tuple[Token, ...]
 
-    @property
+    @cached_property
     def has_dot(self) -> bool:
         """Whether the part uses ``.`` for the columns that have no other role."""
         return any(_is(token, ".") for token in self.tokens)
 
-    @property
+    @cached_property
     def factors(self) -> list[Factor]:
         """Every variable and expression that is written out, removed ones included."""
         named = (Token.Kind.NAME, Token.Kind.PYTHON)
@@ -51,26 +52,33 @@ class Part:
 
     def terms(self, n_rows: int, unused: Sequence[str] = ()) -> list[Term]:
         """Expand the part, lower orders first and without an intercept; ``.`` is ``unused``."""
-        context = {
-            "__formulaic_variables_available__": unused,
-            "__formulaic_variables_used_lhs__": (),
-        }
         terms: dict[frozenset[str], Term] = {}
         # formulaic takes quadratic time over a long sum, so it is given one summand at a time.
-        for sign, summand in _summands(self):
-            with _reading():
-                tree = tokens_to_ast(summand, operator_resolver=_OPERATORS)
-                size = _count_terms(tree, len(unused))
-                check_size(self.role, n_rows, size, size * n_rows)
-                expanded = tree.to_terms(context=context)
-            for term in expanded:
-                factors = _without_literals(term.factors)
+        for sign, summand in self._summands:
+            for factors in self._expand(summand, n_rows, unused):
                 key = frozenset(factor.expr for factor in factors)
                 if sign == "-":
                     terms.pop(key, None)
                 elif factors:
                     terms.setdefault(key, factors)
         return sorted(terms.values(), key=len)
+
+    @cached_property
+    def _summands(self) -> list[tuple[str, Sequence[Token]]]:
+        return list(_signed_summands(self))
+
+    def _expand(self, summand: Sequence[Token], n_rows: int, unused: Sequence[str]) -> list[Term]:
+        if len(summand) == 1 and summand[0].kind is Token.Kind.NAME:
+            return [(summand[0].to_factor(),)]
+        context = {
+            "__formulaic_variables_available__": unused,
+            "__formulaic_variables_used_lhs__": (),
+        }
+        with _reading():
+            tree = tokens_to_ast(summand, operator_resolver=_OPERATORS)
+            size = _count_terms(tree, len(unused))
+            check_size(self.role, n_rows, size, size * n_rows)
+            return [_without_literals(term.factors) for term in tree.to_terms(context=context)]
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,18 @@ class Formula:
 
 def parse_formula(text: str) -> Formula:
     """Cut a formula into its parts, or say how it differs from the form that we take."""
+    return _parse_formula(_as_text(text))
+
+
+def _as_text(text: Any) -> str:
+    if not isinstance(text, str):
+        raise FormulaError(f"The formula must be text, not {type(text).__name__}. {FORM}")
+    return text
+
+
+# A simulation fits one formula thousands of times.
+@lru_cache(maxsize=32)
+def _parse_formula(text: str) -> Formula:
     tokens = _tokens(text)
     sides = _split(tokens, "~")
     if sum(_is(token, "~") for token in tokens) != 1 or len(sides) != 2:
@@ -100,7 +120,7 @@ def parse_formula(text: str) -> Formula:
 
 def parse_part(role: str, text: str) -> Part:
     """Read a list of terms that stands alone, such as the basis of a conditional effect."""
-    return _part(role, _tokens(text), text)
+    return _part(role, _tokens(_as_text(text)), text)
 
 
 def parse_python(code: str) -> ast.Expression:
@@ -132,8 +152,6 @@ def _reading() -> Iterator[None]:
 
 
 def _tokens(text: str) -> list[Token]:
-    if not isinstance(text, str):
-        raise FormulaError(f"The formula must be text, not {type(text).__name__}. {FORM}")
     tokens = []
     with _reading():
         for token in tokenize(text):
@@ -185,7 +203,7 @@ def _part(role: str, tokens: Sequence[Token], text: str) -> Part:
     return part
 
 
-def _summands(part: Part) -> Iterator[tuple[str, Sequence[Token]]]:
+def _signed_summands(part: Part) -> Iterator[tuple[str, Sequence[Token]]]:
     signs = ["+", *(part.tokens[at].token for at in _outermost(part.tokens, "+", "-"))]
     summands = _split(part.tokens, "+", "-")
     for position, (sign, summand) in enumerate(zip(signs, summands, strict=True)):

@@ -8,6 +8,8 @@ MAX_VALUES = 2_000_000_000
 """Stored values in one matrix: 16 GB. Dummies of a factor with many levels count once a row."""
 MAX_PARAMETERS = 500
 """Columns of treatments or of instruments, groups, and basis functions."""
+MAX_CELLS = 2_500
+"""Group-time effects in ``did``."""
 MAX_DEGREE = 1_000
 """The degree of ``poly`` and the degrees of freedom of a spline."""
 

@@ -39,7 +39,8 @@ class Options:
         Sampling weights, for the learners, the score and the variance.
     missing : {"drop", "raise"}
     clip : float, default 0.01
-        Propensities are kept within ``[clip, 1 - clip]``.
+        Propensities are kept within ``[clip, 1 - clip]``. At the default, an arm with under 10% of
+        the rows is clipped at a tenth of its share.
     trim : float, optional
         Rows with a propensity outside ``[trim, 1 - trim]`` are left out of the score.
     n_jobs : int, default all usable cores

@@ -1,7 +1,7 @@
 """All that is known about a fit without its rows: what tables, tests and saved files need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -44,8 +44,9 @@ class Record:
     first_stages : list
         For an instrumental-variable model, one for each split.
     axes : dict
-        Numbers that place each parameter in a plot, such as its quantile or event time, or
-        under "block" tell which of the fit's own parameters it was derived from.
+        Numbers for each parameter. A capitalised key, such as "Quantile", is an axis to plot
+        along; "block" tells which of the fit's own parameters it was derived from, and "pre"
+        whether it is from before any treatment.
     """
 
     model: str
@@ -70,6 +71,15 @@ class Record:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     axes: dict[str, list[float]] = field(default_factory=dict)
+
+    def select(self, which: slice) -> "Record":
+        """The record of some of the parameters."""
+        return replace(
+            self,
+            names=self.names[which],
+            split_params=self.split_params[:, which],
+            split_covariances=self.split_covariances[:, which, which],
+        )
 
     def pick(self, parameter: str | None) -> tuple[int, str]:
         """The position and name of a parameter; by default the first."""

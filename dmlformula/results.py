@@ -14,11 +14,13 @@ from .arrays import Floats
 from .caller import caller_scope, warn_caller
 from .design.subgroups import Basis, Moderators, find_basis, find_groups
 from .diagnose import unstable, weak_groups
-from .errors import DMLWarning, OptionError
+from .errors import DMLWarning, OptionError, check_choice
 from .estimates import Estimates
+from .inference.aggregation import AVERAGES, Averages
 from .inference.heterogeneity import project
 from .inference.splits import combine_each
 from .record import Record
+from .report.markup import formatter
 from .run import Run
 from .scores import Estimate
 from .sensitivity import Sensitivity, analyse
@@ -151,6 +153,48 @@ class Results(Estimates):
         record, derived = self._moderated(run, columns, "as a function of", iter(()))
         return ConditionalResults(record, derived, again, tuple(self._record.names))
 
+    def aggregate(self, by: str = "event") -> "AggregateResults":
+        """Average the group-time effects of ``did``, weighting each cohort by its size.
+
+        Parameters
+        ----------
+        by : {"event", "group", "time", "overall", "simple"}
+            By periods since treatment, by cohort or by period; each has its own ``overall``.
+            "overall" is that of "group": the mean over treated units of each one's average
+            effect. "simple" is the mean over all treated unit-periods.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> data = dml.datasets.load_castle()
+        >>> result = dml.did("l_homicide ~ post | 1", data, unit="sid", time="year")
+        >>> round(float(result.aggregate("event").overall.params.iloc[0]), 2)
+        0.11
+        """
+        run = self._rows("aggregate", own=True)
+        if self._record.model != "did":
+            raise OptionError("`aggregate` belongs to the results of `did`.")
+        check_choice("by", by, AVERAGES)
+        averages = Averages(run.design.layout, by)
+        record, derived = self._derive(run, averages, AVERAGES[by], [], axes={})
+        last, rest = slice(-1, None), slice(max(1, len(record.names) - 1))
+        overall = Results(record.select(last), derived.derive(partial(Estimate.select, which=last)))
+        show = formatter(record.se[-1])
+        line = {"Overall": f"{show(record.params[-1])} (std. error {show(record.se[-1])})"}
+        record = replace(record.select(rest), axes=averages.axes, facts=record.facts | line)
+        return AggregateResults(
+            record, derived.derive(partial(Estimate.select, which=rest)), overall
+        )
+
+    def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
+        """Each estimate with its interval, or with ``joint`` its band. Returns matplotlib axes.
+
+        Effects by quantile, period or event time are drawn along that axis, with both. The
+        group-time effects of ``did`` are drawn as their event study.
+        """
+        cells = self._record.model == "did" and self._run is not None and not self._run.derived
+        return Estimates.plot(self.aggregate("event") if cells else self, ax, alpha, joint)
+
     def sensitivity(
         self,
         cf_y: float = 0.03,
@@ -221,6 +265,13 @@ def load(path: str | os.PathLike[str]) -> Results:
     True
     """
     return Results(storage.read(path))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AggregateResults(Results):
+    """Averages of group-time effects. ``overall`` holds their own average, as one parameter."""
+
+    overall: Results | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,13 +10,14 @@ import cloudpickle
 import numpy as np
 
 from .arrays import Floats
-from .crossfit import CrossFit, Nuisance, Overlap, SharedWork, Store
+from .crossfit import CrossFit, Overlap, SharedWork, Store
 from .design import Design, Source
-from .errors import DataError, OptionError
+from .errors import DataError, DMLWarning, OptionError
 from .folds import Folds
 from .inference.covariance import Dependence
 from .inference.instruments import Instruments, examine
 from .learning.base import Learner, prepared
+from .nuisances import Nuisance
 from .options import Options, check_whole
 from .parallel import map_splits
 from .scores import Estimate, solving_on
@@ -38,6 +39,7 @@ class Split(NamedTuple):
     nuisances: list[Nuisance]
     overlaps: list[Overlap]
     instruments: Instruments | None
+    warnings: list[DMLWarning]
     store: Store | None
 
 
@@ -60,7 +62,7 @@ class Run:
     @property
     def dependence(self) -> Dependence:
         """How the rows depend on each other."""
-        return Dependence(self.design.clusters, self.design.lags)
+        return Dependence(self.design.clusters, self.design.lags, self.design.times)
 
     def derive(self, function: Callable[[Estimate], Estimate]) -> "Run":
         """The run of some function of each split's estimate, on the same predictions."""
@@ -101,10 +103,11 @@ class Run:
         return Split(
             estimate.names,
             estimate.params,
-            self.dependence.covariance(estimate.influence),
+            self.dependence.covariance(estimate.influence) + estimate.borrowed,
             [nuisance._replace(values=np.empty(0)) for nuisance in fit.nuisances],
             fit.overlaps,
             instruments,
+            fit.warnings,
             fit.store if keep else None,
         )
 

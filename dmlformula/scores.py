@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.optimize import root
 
 from .arrays import Floats, Ints
@@ -51,6 +52,8 @@ class Estimate:
         The outcome's held-out residual.
     representer : callable or None
         Called only for a sensitivity analysis, as it may need a further nuisance.
+    borrowed : ndarray or 0
+        Covariance that the influence values cannot show, such as that of a group of one unit.
     """
 
     params: Floats
@@ -59,6 +62,7 @@ class Estimate:
     moments: tuple[Moment, ...] = ()
     resid: Floats | None = None
     representer: Callable[[], Representer] | None = None
+    borrowed: Any = 0.0
 
     @classmethod
     def stack(cls, estimates: Sequence["Estimate"]) -> "Estimate":
@@ -70,15 +74,23 @@ class Estimate:
             np.concatenate([estimate.influence.T for estimate in estimates]).T,
             tuple(name for estimate in estimates for name in estimate.names),
             tuple(moment for estimate in estimates for moment in estimate.moments),
+            borrowed=block_diag(*(x.borrowed + np.zeros((len(x.params),) * 2) for x in estimates)),
         )
 
     def named(self, *names: str, **details: Any) -> "Estimate":
         """The same estimate with names for its parameters, and perhaps other attributes set."""
         return replace(self, names=names, **details)
 
+    def select(self, which: slice) -> "Estimate":
+        """Some of the parameters."""
+        picked = self.transform(self.params[which], np.eye(len(self.params))[which])
+        return picked.named(*self.names[which])
+
     def transform(self, params: Any, jacobian: Any) -> "Estimate":
         """A smooth function of the parameters, given its value and derivative: the delta method."""
-        return Estimate(np.atleast_1d(params), self.influence @ np.atleast_2d(jacobian).T)
+        jacobian = np.atleast_2d(jacobian)
+        borrowed = jacobian @ (self.borrowed + np.zeros((len(self.params),) * 2)) @ jacobian.T
+        return Estimate(np.atleast_1d(params), self.influence @ jacobian.T, borrowed=borrowed)
 
 
 @dataclass

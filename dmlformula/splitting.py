@@ -39,7 +39,7 @@ def whole_sample(n_rows: int) -> Splitter:
 
 def plan_splits(design: Design, options: Options) -> Splitter:
     """Choose the splits for a design."""
-    strata, gap = _strata(design), design.lags
+    strata, gap = _strata(design) if design.strata is None else design.strata, design.lags
     if options.folds is not None:
         if gap is not None or len(design.clusters) == 2:
             raise OptionError(

@@ -66,6 +66,7 @@ for number, (draw, titles) in enumerate(FIGURES, 1):
         ax.set(title=title, xlabel="Error over standard error")
         ax.spines[["top", "right"]].set_visible(False)
         print(
-            f"Figure {number}, {title}: bias {error.mean():.3f}, spread {error.std():.3f}, coverage {np.mean(abs(t) < 1.96):.1%}"
+            f"Figure {number}, {title}: bias {error.mean():.3f}, spread {error.std():.3f}, "
+            f"coverage {np.mean(abs(t) < 1.96):.1%}"
         )
     figure.savefig(given.folder / f"figure{number}.png", dpi=110)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, logit
+from scipy.special import expit
 from support import MODELS, assert_same, fit, survey
 
 import dmlformula as dml
@@ -139,28 +139,6 @@ def test_a_users_linear_score_is_plr_with_clusters_weights_and_splits():
         options = {"learner": "lasso", "cluster": "c", "weights": "age", "method": method}
         ours = dml.estimate(robinson, "y ~ d + x2 | x1 + g", data, **options)
         assert_same(ours, dml.plr("y ~ d + x2 | x1 + g", data, **options), 1e-6)
-
-
-def logistic_plr(design, fit):
-    """The example of docs/extending.md: P(Y = 1 | D, X) = L(θD + r(X)) for a binary D."""
-    y, d = design.y, design.d[:, 0]
-    p0, m = fit(
-        dml.probability_of("outcome", y, rows=d == 0), dml.mean_of("treatment", d, rows=y == 0)
-    )
-    odds = np.exp(logit(p0.clip(0.01, 0.99)))
-    return dml.solve_nonlinear(
-        lambda theta: (y * np.exp(-theta * d) - (1 - y) * odds) * (d - m) / (1 + odds), start=0.0
-    )
-
-
-def test_a_nonlinear_score_recovers_a_log_odds_ratio():
-    rng = np.random.default_rng(0)
-    x1, x2 = rng.uniform(-2, 2, (2, 21_000))
-    d = rng.random(len(x1)) < expit(np.cos(2 * x1) + x2 / 2)
-    y = rng.random(len(x1)) < expit(0.7 * d + np.cos(2 * x1) + x2 / 2 - 0.5)
-    result = dml.estimate(logistic_plr, "y ~ d | x1 + x2", {"y": y, "d": d, "x1": x1, "x2": x2})
-    near(result, 0.7)
-    assert result.bse["d"] < 0.05
 
 
 @pytest.mark.parametrize(

@@ -107,3 +107,61 @@ def make_iivm(n: int = 2000, p: int = 10, theta: float = 0.5, seed: int = 0) -> 
     y = (theta + 0.5 * x[0] + kind) * d + _baseline(x) + kind + rng.standard_normal(n)
     latt = _weighted_effects(theta)["att"]
     return _frame({"y": y, "d": d, "z": z}, x, "y ~ d | {x} | z", theta=theta, latt=latt)
+
+
+def _panel(rng: np.random.Generator, n: int, periods: int) -> tuple[Floats, Floats, Floats]:
+    """Each row's unit and period, and a standard normal draw for its unit."""
+    check_whole("n", n, 1, 10**9)
+    check_whole("periods", periods, 2, 10**4)
+    unit, period = np.divmod(np.arange(n * periods), periods)
+    return unit, period, rng.standard_normal(n)[unit]
+
+
+def make_panel(
+    n: int = 300, periods: int = 5, p: int = 5, theta: float = 0.5, seed: int = 0
+) -> pd.DataFrame:
+    """A balanced panel of ``n`` units, for ``plpr`` with ``unit="unit"`` and ``time="time"``.
+
+    Unit effects, time effects and a nonlinear function of the controls all move both the
+    treatment and the outcome.
+    """
+    rng = np.random.default_rng(seed)
+    unit, period, effect = _panel(rng, n, periods)
+    x = _controls(rng, len(unit), p) + 0.5 * effect
+    d = effect + 0.3 * period + 0.5 * x[0] + 0.4 * x[0] * x[2] + rng.standard_normal(len(unit))
+    y = theta * d + 2 * effect + np.sin(period) + _baseline(x) + rng.standard_normal(len(unit))
+    return _frame({"unit": unit, "time": period + 1, "y": y, "d": d}, x, "y ~ d | {x}", theta=theta)
+
+
+def make_did(
+    n: int = 1000,
+    periods: int = 5,
+    p: int = 5,
+    theta: float = 0.5,
+    seed: int = 0,
+    panel: bool = True,
+) -> pd.DataFrame:
+    """Staggered adoption, with trends that are parallel only given the controls.
+
+    ``cohort`` is a unit's first treated period, from the second to the last, or 0 for never. The
+    effect e periods later is θ(1 + e), and ``attrs["event"]`` holds it by e. With ``panel=False``
+    every period has ``n`` new units.
+    """
+    rng = np.random.default_rng(seed)
+    unit, period, _ = _panel(rng, n, periods)
+    unit = unit if panel else np.arange(len(unit))
+    x = _controls(rng, unit[-1] + 1, p)
+    treated = rng.random(x.shape[1]) < _propensity(x)
+    cohort = (treated * rng.integers(2, periods + 1, len(treated)))[unit]
+    level, x, time = (treated + rng.standard_normal(len(treated)))[unit], x[:, unit], period + 1
+    d = ((cohort > 0) & (time >= cohort)).astype(int)
+    y = theta * d * (1 + time - cohort) + level + 0.5 * period * _baseline(x)
+    columns = {
+        "unit": unit,
+        "time": time,
+        "cohort": cohort,
+        "y": y + rng.standard_normal(len(y)),
+        "d": d,
+    }
+    event = {e: theta * (1 + e) for e in range(periods - 1)}
+    return _frame(columns, x, "y ~ d | {x}", theta=theta, event=event)

@@ -129,7 +129,8 @@ def build_design(
             for name, term in zip(matrix.names, matrix.terms, strict=True)
         },
         role_variables={variable: cast.role for cast in casts[0] for variable in cast.own},
-        panel={role: column.labels(rows) for role, column in panel.items()},
+        panel={role: column.labels(slice(None))[rows] for role, column in panel.items()},
+        shifted=tuple(label for label, x in terms.expressions.items() if x.variables != x.reads),
         n_missing=int(len(source) - complete.sum()),
         notes=tuple(notes),
     )

@@ -65,8 +65,9 @@ def check_design(
         for role, values, names in roles:
             _check_copies(role, values, names, x)
         for role, values, names in roles:
-            _check_span(role, values, names, x)
-    if not design.panel.keys() & {"unit", "cohort"}:
+            check_span(role, values, names, x)
+    # Panel models exist for treatments that are set by unit and period, and count their own arms.
+    if not design.panel:
         for role, values, names in roles[1:]:
             _check_cells(role, values, names, design, factors)
     _check_cluster_dummies(design, factors)
@@ -158,7 +159,7 @@ def _residual_shares(values: Floats, x: Floats) -> tuple[Floats, Floats]:
     return shares, directions
 
 
-def _check_span(role: str, values: Floats, names: tuple[str, ...], x: Controls) -> None:
+def check_span(role: str, values: Floats, names: tuple[str, ...], x: Controls) -> None:
     """Refuse a variable, or a combination of those in one role, that is linear in the controls."""
     n, p = x.shape
     if p == 0 or n - p - len(names) < max(5, 0.1 * n):
@@ -270,7 +271,7 @@ def _few_clusters(design: Design) -> Iterator[DMLWarning]:
 
 def _small_arms(design: Design, discrete: Sequence[str]) -> Iterator[DMLWarning]:
     for role, arms in (("treatment", design.arms), ("instrument", design.instrument_arms)):
-        if arms is None or "cohort" in design.panel or "cohort" in discrete:
+        if arms is None or (design.panel and discrete):
             continue
         counts = [design.count_units(arms.rows(arm)) for arm in range(len(arms))]
         count, least = min(counts), LEARNABLE_ARM if role in discrete else 2

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from ..arrays import Ints, Mask
+from ..arrays import Floats, Ints, Mask
 from ..errors import DataError, quoted
 
 Rows = Ints | slice
@@ -33,60 +33,64 @@ class Column:
 
     Attributes
     ----------
-    values : pandas.Series
-        Numbers, dates or categories, on a default index. Text is held as categories, stripped.
+    is_numeric : bool
+        Whether it is stored as numbers or truth values.
+    is_categorical : bool
+        Whether it is stored as text or as categories.
     is_text : bool
-        Whether the categories came from plain text. Such a column may be numbers in disguise,
-        whereas a categorical column is what its owner says it is.
+        Whether it is plain text. Such a column may be numbers in disguise, whereas a categorical
+        column is what its owner says it is.
     """
 
     def __init__(self, name: str, raw: Any) -> None:
-        self.name = name
+        self.name, self.is_text, self.is_categorical = name, False, False
+        dtype = getattr(raw, "dtype", None)
+        # Plain numbers skip pandas, whose overhead would be most of a small fit's time.
+        self.is_numeric = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+        if self.is_numeric:
+            self._array: Any = raw.values if isinstance(raw, pd.Series) else np.asarray(raw)
+            return
         values = raw if isinstance(raw, pd.Series) else pd.Series(raw, copy=False)
         values = _unboxed(name, pd.Series(values.array, dtype=values.dtype, copy=False))
-        categorical = isinstance(values.dtype, pd.CategoricalDtype)
-        self.is_text = not categorical and types.is_string_dtype(values.dtype)
-        self.values = _tidy_labels(name, values) if categorical or self.is_text else values
+        declared = isinstance(values.dtype, pd.CategoricalDtype)
+        self.is_text = not declared and types.is_string_dtype(values.dtype)
+        self.is_categorical, self.is_numeric = declared or self.is_text, values.dtype.kind in "biuf"
+        self._array = (_tidy_labels(name, values) if self.is_categorical else values).array
 
     @property
-    def is_numeric(self) -> bool:
-        """Whether the column is stored as numbers or truth values."""
-        return self.values.dtype.kind in "biuf"
-
-    @property
-    def is_categorical(self) -> bool:
-        """Whether the column is stored as text or categories."""
-        return isinstance(self.values.dtype, pd.CategoricalDtype)
+    def levels(self) -> list[Any]:
+        """The categories of a text or categorical column, used or not."""
+        return list(self._array.categories) if self.is_categorical else []
 
     @cached_property
     def missing(self) -> Mask | None:
         """Which rows have no value, or ``None`` if all have one."""
-        if self.values.dtype.kind == "f":
-            # Arrow and nullable floats can hold NaN beside their own null.
-            mask = np.isnan(self.values.to_numpy(dtype=float, na_value=np.nan))
-        else:
-            mask = self.values.isna().to_numpy()
+        # Arrow and nullable floats can hold NaN beside their own null.
+        floating = self._array.dtype.kind == "f"
+        mask = np.isnan(_widened(self._array)) if floating else np.asarray(pd.isna(self._array))
         return mask if mask.any() else None
 
-    def read(self, rows: Rows) -> pd.Series:
-        """Some rows as float64 if they are numbers, also numbers held as text; else as stored."""
-        values = self._take(rows)
+    def floats(self, rows: Rows) -> Floats | None:
+        """Some rows as float64 if they are numbers, also numbers held as text."""
         if self.is_numeric:
-            return pd.Series(values.to_numpy(dtype=float, na_value=np.nan), copy=False)
+            return _widened(self._array[rows])
         if self.is_text:
-            values = _used(values)
+            values = _used(self._take(rows))
             numbers = self._text_as_numbers(values.cat.categories)
-            if numbers is not None:
-                return pd.Series(np.append(numbers, np.nan)[values.cat.codes])
-        return values
+            return None if numbers is None else np.append(numbers, np.nan)[values.cat.codes]
+        return None
 
-    def numbers(self, rows: Rows, what: str) -> np.ndarray:
+    def read(self, rows: Rows) -> pd.Series:
+        """Some rows as float64 if they are numbers, and else as they are stored."""
+        floats = self.floats(rows)
+        return self._take(rows) if floats is None else pd.Series(floats, copy=False)
+
+    def numbers(self, rows: Rows, what: str) -> Floats:
         """Some rows as finite float64, for a role that takes nothing else."""
-        values = self.read(rows)
-        if values.dtype.kind != "f":
-            raise DataError(f"The {what} `{self.name}` must be numbers, not {values.dtype}.")
-        check_finite(self.name, values.to_numpy())
-        return values.to_numpy()
+        if (floats := self.floats(rows)) is None:
+            raise DataError(f"The {what} `{self.name}` must be numbers.")
+        check_finite(self.name, floats)
+        return floats
 
     def labels(self, rows: Rows) -> pd.Categorical:
         """Some rows as categories, without unused ones. Whole numbers are labelled as integers."""
@@ -112,7 +116,7 @@ class Column:
         return self._take(rows).astype(object) if self.is_text else self.read(rows)
 
     def _take(self, rows: Rows) -> pd.Series:
-        return self.values if isinstance(rows, slice) else pd.Series(self.values.array[rows])
+        return pd.Series(self._array[rows], copy=False)
 
     def _text_as_numbers(self, levels: pd.Index) -> np.ndarray | None:
         numbers = np.asarray(pd.to_numeric(levels, errors="coerce"), dtype=float)
@@ -174,6 +178,12 @@ def date_error(name: str) -> DataError:
         f"`{name}` holds dates or times. Turn it into a number, such as a year or a count of "
         f"days, or write `C({name})` for one dummy a date."
     )
+
+
+def _widened(array: Any) -> Floats:
+    if isinstance(array, np.ndarray):
+        return array.astype(float, copy=False)
+    return array.to_numpy(dtype=float, na_value=np.nan)
 
 
 def _used(values: pd.Series) -> pd.Series:

@@ -77,9 +77,16 @@ class Design:
     role_variables: dict[str, str] = field(default_factory=dict)
     """The variables that are the outcome, a treatment or an instrument, and which they are."""
     panel: dict[str, pd.Categorical] = field(default_factory=dict)
-    """The unit, time and cohort of each row, where the model takes them."""
+    """The unit and time of each row, where the model takes them; dropped rows' levels stay."""
+    shifted: tuple[str, ...] = ()
+    """The factors that read neighbouring rows, such as ``lag(y)``."""
     lags: int | None = None
-    """For a time series, whose rows are in order of time, the lags of its Newey-West variance."""
+    times: Ints | None = None
+    """For a time series, the lags of its Newey-West variance and the rows' ascending periods."""
+    strata: Ints | None = None
+    """What to stratify the folds on, if not on the discrete treatments and instruments."""
+    layout: Any = None
+    """What a panel model's score needs to know about the rows."""
     n_used: int | None = None
     """How many of the user's rows were used, where the design has other rows than those."""
     n_missing: int = 0
@@ -95,6 +102,32 @@ class Design:
     def cluster_counts(self) -> tuple[int, ...]:
         """The number of clusters, each way."""
         return tuple(int(cluster.max()) + 1 for cluster in self.clusters)
+
+    def take(self, rows: Ints) -> "Design":
+        """The design on some of its rows, in that order."""
+        arms = (
+            arm and replace(arm, code=arm.code[rows]) for arm in (self.arms, self.instrument_arms)
+        )
+        return replace(
+            self,
+            y=self.y[rows],
+            d=self.d[rows],
+            z=self.z[rows],
+            x=self.x.take(rows),
+            rows=self.rows[rows],
+            arms=next(arms),
+            instrument_arms=next(arms),
+            weights=None
+            if self.weights is None
+            else self.weights[rows] / self.weights[rows].mean(),
+            clusters=tuple(pd.factorize(cluster[rows])[0] for cluster in self.clusters),
+            other_controls={formula: x.take(rows) for formula, x in self.other_controls.items()},
+            panel={role: labels[rows] for role, labels in self.panel.items()},
+        )
+
+    def noting(self, *notes: str) -> "Design":
+        """The design with further notes for the summary; empty ones are passed over."""
+        return replace(self, notes=(*self.notes, *filter(None, notes)))
 
     def count_units(self, rows: Mask) -> int:
         """How many independent units some rows hold: rows, or clusters if there are any."""

@@ -104,10 +104,9 @@ class Expression(ast.NodeTransformer):
             return Categories(*apply_coding(self.label, columns[0].labels(rows), result))
         numbers = {}
         for column in columns:
-            values = column.read(rows)
-            if values.dtype.kind == "f":
-                numbers[column.name] = values.to_numpy()
-                check_finite(self.label, numbers[column.name])
+            if (floats := column.floats(rows)) is not None:
+                check_finite(self.label, floats)
+                numbers[column.name] = floats
             elif column.is_categorical and len(columns) == 1:
                 return Categories(_checked_labels(column, rows))
             else:

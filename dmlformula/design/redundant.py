@@ -1,5 +1,7 @@
 """Dropping controls that are constant or repeat another, so that they change no result."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from ..arrays import Controls, Floats, Ints
@@ -10,6 +12,7 @@ SAMPLE = 2_000
 """Checks look at this many rows first, and at all rows only where these leave a doubt."""
 
 
+@lru_cache(maxsize=8)
 def spread_rows(n_rows: int, most: int = SAMPLE) -> Ints:
     """At most so many rows, in order, drawn alike on every call from all over the data."""
     if n_rows <= most:
@@ -72,5 +75,6 @@ def _redundant(dense: Floats) -> set[int]:
 def _alike(marks: Floats) -> list[Ints]:
     """Groups of two or more columns whose random projections all but agree."""
     order = np.argsort(marks)
-    groups = np.split(order, np.flatnonzero(np.diff(marks[order]) > 1e-6) + 1)
+    apart = np.diff(marks[order]) > 1e-6
+    groups = [] if apart.all() else np.split(order, np.flatnonzero(apart) + 1)
     return [group for group in groups if len(group) > 1]

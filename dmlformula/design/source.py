@@ -30,7 +30,7 @@ class Source:
             data = pd.DataFrame(data)
         if isinstance(data, pd.DataFrame):
             self._frame, self.index = data.copy(deep=False), data.index
-            headers = list(data.columns)
+            headers = data.columns.tolist()
         else:
             frame = nw.from_native(data, pass_through=True)
             frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
@@ -41,6 +41,7 @@ class Source:
             self._frame, self.index = frame.to_native(), pd.RangeIndex(len(frame))
             headers = frame.columns
         self.names = [str(header).strip().lstrip("\ufeff") for header in headers]
+        self._headers = headers
         self._positions: dict[str, list[int]] = {}
         for position, (header, name) in enumerate(zip(headers, self.names, strict=True)):
             for spelling in {str(header), name}:
@@ -137,7 +138,10 @@ class Source:
 
     def _fetch(self, position: int) -> Any:
         if isinstance(self._frame, pd.DataFrame):
-            return self._frame.iloc[:, position]
+            labels = self._frame.columns
+            # By label is several times the quicker, but needs labels that tell columns apart.
+            plain = labels.is_unique and isinstance(self._headers[position], str)
+            return self._frame[self._headers[position]] if plain else self._frame.iloc[:, position]
         series = nw.from_native(self._frame, eager_only=True)[:, position]
         if series.dtype not in (nw.Categorical, nw.Enum):
             return series.to_numpy()

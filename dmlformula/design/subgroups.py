@@ -93,8 +93,7 @@ def _group_variables(
         return {label: _as_labels(label, value) for label, value in values.items()}, present
     labels = {column.name: column.labels(rows) for column in columns}
     for column in columns:
-        declared = column.values.cat.categories if column.is_categorical else []
-        if empty := [x for x in declared if x not in labels[column.name].categories]:
+        if empty := [x for x in column.levels if x not in labels[column.name].categories]:
             raise DataError(
                 f"The group {quoted(empty)} of `{column.name}` is empty: it has none of the rows "
                 "used. Remove it, for example with `.cat.remove_unused_categories()`."

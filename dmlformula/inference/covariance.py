@@ -1,6 +1,7 @@
 """The covariance of estimates, from their influence values and the dependence between rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +10,14 @@ from ..arrays import Floats, Ints
 
 @dataclass(frozen=True, eq=False)
 class Dependence:
-    """Rows are independent, clustered one or two ways, or consecutive periods of a time series."""
+    """Rows are independent, clustered one or two ways, or consecutive periods of a time series.
+
+    ``times`` numbers the periods of a time series, so that a dropped row leaves a gap.
+    """
 
     clusters: tuple[Ints, ...] = ()
     lags: int | None = None
+    times: Ints | None = None
 
     @property
     def df(self) -> float:
@@ -26,12 +31,15 @@ class Dependence:
         keeps the matrix positive semidefinite, and covers better with few clusters.
         """
         if self.clusters:
-            total = sum(_clustered(influence, cluster) for cluster in self.clusters)
+            total: Any = sum(_clustered(influence, cluster) for cluster in self.clusters)
         else:
             total = influence.T @ influence
-            for lag in range(1, (self.lags or 0) + 1):
-                cross = influence[lag:].T @ influence[:-lag]
-                total += (1 - lag / ((self.lags or 0) + 1)) * (cross + cross.T)
+        if self.lags and self.times is not None:
+            series = np.zeros((self.times[-1] + 1, influence.shape[1]))
+            series[self.times] = influence
+            for lag in range(1, self.lags + 1):
+                cross = series[lag:].T @ series[:-lag]
+                total += (1 - lag / (self.lags + 1)) * (cross + cross.T)
         return np.asarray(total) / len(influence) ** 2
 
 

@@ -16,7 +16,10 @@ def project(estimate: Estimate, basis: Floats, names: Sequence[str]) -> Estimate
     interactive ones. With group dummies it solves the score within each group.
     """
     if sum(moment.d.shape[1] for moment in estimate.moments) != len(estimate.params):
-        raise OptionError("Group and conditional effects need a score made by `solve_linear`.")
+        raise OptionError(
+            "Group and conditional effects belong to `plr`, `pliv`, `irm`, `iivm`, `plpr` and a "
+            "score made by `solve_linear`."
+        )
     varying = []
     for y, d, z in estimate.moments:
         spread = _times(d, basis)

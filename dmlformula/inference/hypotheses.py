@@ -39,6 +39,10 @@ def wald_test(
     r: Floats, q: Floats, params: Floats, covariance: Floats, df: float, use_f: bool
 ) -> Any:
     """Test all rows of Rθ = q at once."""
+    if np.linalg.matrix_rank(r) > df:
+        raise OptionError(
+            f"{df + 1:.0f} clusters are too few to test {len(r)} restrictions at once."
+        )
     return joint_result(*wald(r @ params - q, r @ covariance @ r.T), df, use_f)
 
 

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 
 from ..results import Results
-from . import iivm, irm, pliv, plr
+from . import did, iivm, irm, pliv, plpr, plr, qte
 
 MODELS: dict[str, Callable[..., Results]] = {
     "plr": plr.plr,
     "pliv": pliv.pliv,
     "irm": irm.irm,
     "iivm": iivm.iivm,
+    "plpr": plpr.plpr,
+    "did": did.did,
+    "qte": qte.qte,
 }

@@ -5,10 +5,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ..crossfit import CrossFit, probability_of
+from ..crossfit import CrossFit
 from ..design import Design
 from ..engine import Model, fit_model
 from ..errors import check_choice
+from ..nuisances import probability_of
 from ..options import Shared, with_shared_options
 from ..results import Results
 from ..scores import Estimate, solve_linear

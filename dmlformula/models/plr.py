@@ -5,10 +5,12 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..arrays import Floats
-from ..crossfit import CrossFit, mean_of
+from ..crossfit import CrossFit
 from ..design import Design
+from ..design.panel import serial
 from ..engine import Model, fit_model
 from ..errors import check_choice
+from ..nuisances import mean_of
 from ..options import Shared, with_shared_options
 from ..results import Results
 from ..scores import Estimate, Representer, current_sample, invert, solve_linear
@@ -52,7 +54,13 @@ SCORES = {"partialling-out": partialling_out, "iv-type": iv_type}
 
 @with_shared_options
 def plr(
-    formula: str, data: Any, *, score: str = "partialling-out", **options: Unpack[Shared]
+    formula: str,
+    data: Any,
+    *,
+    score: str = "partialling-out",
+    hac: int | None = None,
+    time: Any = None,
+    **options: Unpack[Shared],
 ) -> Results:
     """Estimate the partially linear regression Y = θ′D + g(X) + U.
 
@@ -64,6 +72,11 @@ def plr(
     data : DataFrame
         pandas, polars or Arrow.
     score : {"partialling-out", "iv-type"}
+    hac : int, optional
+        For a time series: the lags of the Newey-West variance. Folds are then stretches of time,
+        with a gap of as many periods between training and held-out rows.
+    time : str, optional
+        The column that orders a time series. By default the rows are in order.
 
     Examples
     --------
@@ -76,6 +89,11 @@ def plr(
     check_choice("score", score, SCORES)
     estimand = f"Coefficient on the treatment, {score} score"
     model = Model(
-        "plr", "Partially linear regression", ("PLR", estimand), SCORES[score], ("score",)
+        "plr",
+        "Partially linear regression",
+        ("PLR", estimand),
+        SCORES[score],
+        ("score", "hac", "time"),
+        **serial(hac, time),
     )
     return fit_model(model, formula, data, options)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ..arrays import Floats, Ints
-from ..crossfit import Request, mean_of
 from ..design import Arms
+from ..nuisances import Request, mean_of
 
 
 def mean_in_arm(

@@ -1,0 +1,281 @@
+"""The cohorts of a staggered treatment, and the two-by-two comparisons that they allow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import Controls, Floats, Ints, Mask
+from ..errors import DataError, IdentificationError, OptionError, SmallSampleWarning, quoted
+from ..limits import MAX_CELLS, check_size
+from .checks import SMALL_ARM
+from .design import Design
+from .panel import by_unit_and_time, period_label, periods_of
+
+NEVER = np.iinfo(np.int32).max
+"""The cohort of a unit that is not treated in any period of the data."""
+
+
+class Group(NamedTuple):
+    """Some rows, and how many independent units they hold."""
+
+    label: str
+    rows: Mask
+    size: int
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is too small to learn from, or to show its own variance."""
+        return self.size < SMALL_ARM
+
+
+class Comparison(NamedTuple):
+    """A group whose mean outcome, at the treated group's controls, enters an effect with a sign."""
+
+    group: Group
+    sign: int
+    with_treated: Mask
+
+
+class Cell(NamedTuple):
+    """One cohort's effect in one period against a base period; periods are numbered from zero."""
+
+    cohort: int
+    period: int
+    base: int
+    treated: Group
+    comparisons: list[Comparison]
+    controls: Controls
+
+
+@dataclass(frozen=True, eq=False)
+class Staggered:
+    """The rows of a design for difference in differences: units, or repeated cross-sections.
+
+    ``outcomes`` is (periods, units) for a panel, with zero where a unit is absent.
+    """
+
+    cohort: Ints
+    periods: pd.Index
+    anticipation: int
+    outcomes: Floats | None
+    cells: list[Cell]
+
+    def label(self, period: int) -> str:
+        """A period, or the cohort first treated in it, as it is shown."""
+        return period_label(self.periods[period])
+
+    def target(self, cell: Cell, y: Floats) -> tuple[str, Floats]:
+        """What a cell compares, and its name: the change in a panel, and else the outcome."""
+        if self.outcomes is None:
+            return "y", y
+        name = f"y({self.label(cell.period)}) - y({self.label(cell.base)})"
+        return name, self.outcomes[cell.period] - self.outcomes[cell.base]
+
+    @property
+    def axes(self) -> dict[str, list[float]]:
+        """Which cells lie before any treatment or anticipation of it."""
+        return {"pre": [float(c.period < c.cohort - self.anticipation) for c in self.cells]}
+
+
+def staggered(control: str, anticipation: int, base: str, given: Any, design: Design) -> Design:
+    """Reduce a panel to one row a unit, and list the cells. ``given`` is the user's cohort."""
+    is_panel = "unit" in design.panel
+    design = by_unit_and_time(design) if is_panel else design
+    time, periods = periods_of(design)
+    cohort = None if given is None else _given_cohorts(design, given, time, periods)
+    outcomes, n_rows = None, np.ones(design.n, dtype=int)
+    if is_panel:
+        design, cohort, outcomes, seen, controls = _by_unit(design, time, periods, cohort)
+        n_rows = seen.sum(axis=0)
+    else:
+        seen, controls = time == np.arange(len(periods))[:, None], [design.x] * len(periods)
+    assert cohort is not None
+    layout = Staggered(cohort, periods, anticipation, outcomes, [])
+    finder = _Finder(design, layout, seen, control)
+    skipped: dict[str, list[str]] = {}
+    for g, t, b in _schedule(layout, base):
+        found = finder.cell(g, t, b, controls[min(t, b)])
+        if isinstance(found, Cell):
+            layout.cells.append(found)
+        else:
+            skipped.setdefault(found, []).append(f"ATT({layout.label(g)}, {layout.label(t)})")
+    if not any(cell.period >= cell.cohort for cell in layout.cells):
+        advice = " Try `control='notyet'`." * (control == "never" and NEVER not in cohort)
+        raise IdentificationError(
+            "There is no comparison group: no cohort has both a period before its treatment and "
+            f"two or more {'never-treated' if control == 'never' else 'untreated'} units to be "
+            f"compared with.{advice}"
+        )
+    early = (cohort <= anticipation) & (cohort >= 0)
+    small = dict.fromkeys(layout.label(c.cohort) for c in layout.cells if c.treated.is_small)
+    design = design.noting(
+        *(
+            f"Not estimated, as they have {reason}: {quoted(cells)}."
+            for reason, cells in skipped.items()
+        ),
+        f"Left out, having no base period: {design.units(design.count_units(early))}."
+        * bool(early.any()),
+        f"Small cohorts (under {SMALL_ARM} independent units) get no propensity model, and their "
+        f"errors borrow the comparison group's variance: {quoted(small, most=12)}." * bool(small),
+    )
+    used = np.logical_or.reduce([c.with_treated for cell in layout.cells for c in cell.comparisons])
+    return replace(
+        design,
+        layout=layout,
+        strata=pd.factorize(cohort if is_panel else cohort.astype(np.int64) * len(periods) + time)[
+            0
+        ],
+        n_used=int(n_rows[used].sum()),
+        warnings=(*design.warnings, *_small_comparison(design, layout)),
+    )
+
+
+def _given_cohorts(design: Design, given: Any, time: Ints, periods: pd.Index) -> Ints:
+    """Number the user's first treated periods; 0, missing or too late is never."""
+    column = design.source.variable("cohort", given)
+    first = column.read(design.rows)
+    number = periods.get_indexer(first.astype(object) if column.is_categorical else first)
+    between = (number < 0) & first.notna().to_numpy() & (first != 0).to_numpy()
+    try:
+        number[between] = periods.searchsorted(first[between])
+    except TypeError:
+        raise DataError(f"`{column.name}` must hold periods like those of `time`.") from None
+    treated = design.d[:, 0] == 1
+    if first.dtype.kind == "f" and not treated[first == 0].any():
+        number[first == 0] = -1
+    cohort = np.where((number < 0) | (number >= len(periods)), NEVER, number)
+    if (wrong := np.flatnonzero(treated != (time >= cohort))).size:
+        raise DataError(
+            f"`{design.treatments[0]}` must be 1 exactly from the period in `{column.name}` on, "
+            f"but is not in {len(wrong):,} rows, such as one of cohort "
+            f"`{period_label(first[wrong[0]])}` in `{period_label(periods[time[wrong[0]]])}`."
+        )
+    return cohort
+
+
+def _by_unit(
+    design: Design, time: Ints, periods: pd.Index, given: Ints | None
+) -> tuple[Design, Ints, Floats, Mask, list[Controls]]:
+    """One row a unit, with its cohort, and by period its outcomes, presence and controls."""
+    unit, d = pd.factorize(design.panel["unit"].codes)[0], design.d[:, 0]
+    same = np.append(False, np.diff(unit) == 0)
+    firsts, change = np.flatnonzero(~same), np.diff(d, prepend=0.0)
+    if (off := np.flatnonzero(same & (change < 0))).size:
+        raise DataError(
+            f"`{design.treatments[0]}` switches off in {len(set(unit[off])):,} units, such as "
+            f"`{design.panel['unit'][off[0]]}` in `{period_label(periods[time[off[0]]])}`. `did` "
+            "needs a treatment that stays on; for one that does not, see `dml.plpr`."
+        )
+    if len(design.clusters) == 2 and any(np.diff(c)[same[1:]].any() for c in design.clusters):
+        raise OptionError("In `did`, both ways of clustering must be constant within units.")
+    if given is None:
+        starts = np.flatnonzero((d == 1) & (~same | (change > 0)))
+        # A unit that is absent just before it is first seen treated has an unknown cohort.
+        known = (time[starts] == 0) | (same[starts] & (time[starts] - time[starts - 1] == 1))
+        cohort = np.full(len(firsts), NEVER)
+        cohort[unit[starts]] = np.where(known, time[starts], -1)
+    elif (given != (cohort := given[firsts])[unit]).any():
+        raise DataError(
+            "`cohort` changes within units; it must be each unit's first treated period."
+        )
+    check_size("outcomes by period", len(firsts), len(periods), len(firsts) * len(periods))
+    row = np.full((len(periods), len(firsts)), -1)
+    row[time, unit] = np.arange(design.n)
+    units = design.take(firsts)
+    controls = [units.x] * len(periods)
+    if _varies(design.x, firsts[unit]):
+        controls = [design.x.take(np.where(rows < 0, firsts, rows)) for rows in row]
+    if any(_varies(x, firsts[unit]) for x in design.other_controls.values()):
+        raise OptionError(
+            "In `did`, the controls of `with_controls` must be constant within units."
+        )
+    unknown, w = int(np.sum(cohort < 0)), design.weights
+    units = units.noting(
+        f"{unknown:,} units are absent just before they are first seen treated, so their cohort is "
+        "unknown and they are left out; `cohort=` would place them." * bool(unknown),
+        "The weights change within units; each unit has that of its first period."
+        * (w is not None and bool((w != w[firsts[unit]]).any())),
+    )
+    return units, cohort, np.where(row < 0, 0.0, design.y[row]), row >= 0, controls
+
+
+def _varies(x: Controls, first: Ints) -> bool:
+    """Whether any control differs between a row and the first row of its unit."""
+    moved = x.sparse is not None and (x.sparse != x.sparse[first]).nnz > 0
+    return moved or any((column != column[first]).any() for column in x.dense.T)
+
+
+def _schedule(layout: Staggered, base: str) -> Iterator[tuple[int, int, int]]:
+    """Each cohort and period, with its base period."""
+    cohorts = [g for g in np.unique(layout.cohort).tolist() if layout.anticipation < g < NEVER]
+    count = len(cohorts) * (len(layout.periods) - 1)
+    if count > MAX_CELLS:
+        raise DataError(
+            f"{len(cohorts):,} cohorts in {len(layout.periods):,} periods make {count:,} effects, "
+            f"which is too large: the limit is {MAX_CELLS:,}. Use coarser periods."
+        )
+    check_size("group-time effects", len(layout.cohort), count, count * len(layout.cohort))
+    for g in cohorts:
+        last = g - layout.anticipation - 1
+        for t in range(len(layout.periods)):
+            b = last if base == "universal" or t > last else t - 1
+            if 0 <= b != t:
+                yield g, t, b
+
+
+class _Finder:
+    """Builds cells. Equal sets of rows become one object, so that learners can share their work."""
+
+    def __init__(self, design: Design, layout: Staggered, seen: Mask, control: str) -> None:
+        self._design, self._layout, self._seen, self._control = design, layout, seen, control
+        self._groups: dict[bytes, Group] = {}
+
+    def _group(self, label: str, rows: Mask) -> Group:
+        key = np.packbits(rows).tobytes()
+        if key not in self._groups:
+            self._groups[key] = Group(label, rows, self._design.count_units(rows))
+        return self._groups[key]
+
+    def cell(self, g: int, t: int, b: int, controls: Controls) -> Cell | str:
+        """A cell, or what it lacks."""
+        layout, seen = self._layout, self._seen
+        own, horizon = layout.cohort == g, max(t, b) + layout.anticipation
+        others, name, cohort = layout.cohort == NEVER, "never treated", f"cohort {layout.label(g)}"
+        if self._control == "notyet":
+            others, name = (layout.cohort > horizon) & ~own, "not yet treated"
+        if layout.outcomes is not None:
+            both = seen[t] & seen[b]
+            treated, sides = (
+                self._group(cohort, own & both),
+                [(self._group(name, others & both), -1)],
+            )
+        else:
+            now, then = (f" in {layout.label(period)}" for period in (t, b))
+            treated = self._group(cohort + now, own & seen[t])
+            sides = [
+                (self._group(cohort + then, own & seen[b]), -1),
+                (self._group(name + now, others & seen[t]), -1),
+                (self._group(name + then, others & seen[b]), 1),
+            ]
+        if not treated.size or (not sides[0][0].size and len(sides) > 1):
+            return "no treated units in the period or its base"
+        if min(group.size for group, _ in sides[-2:]) < 2:
+            return "fewer than two units to compare with"
+        comparisons = [
+            Comparison(group, sign, self._group("", group.rows | treated.rows).rows)
+            for group, sign in sides
+        ]
+        return Cell(g, t, b, treated, comparisons, controls)
+
+
+def _small_comparison(design: Design, layout: Staggered) -> Iterator[SmallSampleWarning]:
+    counts = [cell.comparisons[-1].group.size for cell in layout.cells]
+    if few := sum(count < SMALL_ARM for count in counts):
+        yield SmallSampleWarning(
+            f"{few:,} of {len(counts):,} effects are compared with under {SMALL_ARM} units "
+            f"(as few as {design.units(min(counts))}). They are not adjusted for the controls, and "
+            "their standard errors tend to be too small. Use `control='notyet'`, or fewer periods."
+        )

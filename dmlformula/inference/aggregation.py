@@ -1,0 +1,80 @@
+"""Averages of group-time effects (Callaway and Sant'Anna 2021), as functions of an estimate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Floats, Ints, Mask
+from ..design.cohorts import Staggered
+from ..scores import Estimate, solve_linear
+
+AVERAGES = {
+    "event": "by periods since treatment",
+    "group": "by cohort",
+    "time": "by period",
+    "overall": "averaged over periods, then over treated units",
+    "simple": "averaged over treated unit-periods",
+}
+
+
+@dataclass(frozen=True)
+class Averages:
+    """Maps the cells' estimate to one average for each bucket, followed by the overall one."""
+
+    layout: Staggered
+    by: str
+
+    def _cells(self) -> tuple[Ints, Ints]:
+        cohort, period = np.array([cell[:2] for cell in self.layout.cells]).T
+        return cohort, period
+
+    def _buckets(self) -> dict[int, Mask]:
+        cohort, period = self._cells()
+        key = {"event": period - cohort, "group": cohort, "time": period}.get(self.by)
+        counted = (period >= cohort) | (self.by == "event")
+        return (
+            {} if key is None else {int(k): counted & (key == k) for k in np.unique(key[counted])}
+        )
+
+    @property
+    def axes(self) -> dict[str, list[float]]:
+        """Where the buckets lie in a plot."""
+        keys, layout = list(self._buckets()), self.layout
+        if self.by == "event":
+            return {
+                "Event time": [*map(float, keys)],
+                "pre": [float(e < -layout.anticipation) for e in keys],
+            }
+        if not keys or layout.periods.dtype.kind not in "iuf":
+            return {}
+        return {
+            "Cohort" if self.by == "group" else "Period": [float(layout.periods[k]) for k in keys]
+        }
+
+    def __call__(self, cells: Estimate) -> Estimate:
+        (cohort, period), buckets = self._cells(), self._buckets()
+        cohorts, member = np.unique(cohort, return_inverse=True)
+        # The cohorts' shares are estimated too, and the delta method counts their error.
+        joint = Estimate.stack([cells, *(solve_linear(self.layout.cohort == g) for g in cohorts)])
+        effects, shares = np.split(joint.params, [len(cohort)])
+
+        def average(emphasis: Floats) -> Floats:
+            """The mean under weights of emphasis times cohort share, followed by its gradient."""
+            total = emphasis @ shares[member]
+            value = emphasis * shares[member] @ effects / total
+            by_share = np.bincount(member, emphasis * (effects - value), len(cohorts))
+            return np.concatenate([[value], emphasis * shares[member] / total, by_share / total])
+
+        rows, post = [average(1.0 * cells) for cells in buckets.values()], 1.0 * (period >= cohort)
+        if self.by in ("event", "time"):
+            overall = np.mean(
+                [row for key, row in zip(buckets, rows, strict=True) if key >= 0], axis=0
+            )
+        else:
+            lengths = np.maximum(np.bincount(member, post), 1)[member]
+            overall = average(post if self.by == "simple" else post / lengths)
+        table = np.array([*rows, overall])
+        names = [
+            f"{self.by}[{key if self.by == 'event' else self.layout.label(key)}]" for key in buckets
+        ]
+        return joint.transform(table[:, 0], table[:, 1:]).named(*names, "ATT")

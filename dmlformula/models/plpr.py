@@ -1,0 +1,74 @@
+"""The partially linear panel model: Y_it = θ′D_it + g(X_it) + a_i + b_t + U_it."""
+
+from functools import partial
+from typing import Any, Unpack
+
+from ..crossfit import CrossFit
+from ..design import Design
+from ..design.panel import absorb, fixed_effects
+from ..engine import Model, fit_model
+from ..errors import check_choice
+from ..nuisances import mean_of
+from ..options import Shared, with_shared_options
+from ..results import Results
+from ..scores import Estimate, solve_linear
+
+APPROACHES = {
+    "fd": "first differences",
+    "cre": "correlated random effects",
+    "within": "the within transformation",
+}
+
+
+def partialling_out(design: Design, fit: CrossFit) -> Estimate:
+    """Robinson's score, with whatever the learners left of the fixed effects removed exactly."""
+    y_hat, d_hat = fit(mean_of("outcome", design.y), mean_of("treatment", design.d))
+    u, v = (absorb(x, design.layout, design.weights) for x in (design.y - y_hat, design.d - d_hat))
+    return solve_linear(y=u, d=v, z=v)
+
+
+@with_shared_options
+def plpr(
+    formula: str,
+    data: Any,
+    *,
+    unit: Any,
+    time: Any,
+    approach: str = "fd",
+    time_effects: bool = True,
+    **options: Unpack[Shared],
+) -> Results:
+    """Estimate a partially linear panel model with fixed effects (Clarke and Polselli).
+
+    Errors are clustered by unit, or by a ``cluster`` that contains the units.
+
+    Parameters
+    ----------
+    formula : str
+        ``"outcome ~ treatments | controls"``, without the fixed effects.
+    data : DataFrame
+        One row for each unit and period. The panel may be unbalanced and have gaps.
+    unit, time : str
+        Columns or levels of the index. Periods are numbers, dates or ordered categories.
+    approach : {"fd", "cre", "within"}
+        Difference consecutive periods and learn from both periods' controls; learn from the
+        controls and their unit means; or demean everything, which is exact only for a linear g.
+    time_effects : bool
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> result = dml.plpr("y ~ d | .", dml.datasets.make_panel(), unit="unit", time="time")
+    """
+    check_choice("approach", approach, APPROACHES)
+    effects = "unit and time effects" if time_effects else "unit effects"
+    model = Model(
+        "plpr",
+        "Partially linear panel regression",
+        ("PLPR", f"Coefficient on the treatment with {effects}, by {APPROACHES[approach]}"),
+        partialling_out,
+        ("unit", "time", "approach", "time_effects"),
+        panel={"unit": unit, "time": time},
+        reshape=partial(fixed_effects, approach, bool(time_effects)),
+    )
+    return fit_model(model, formula, data, options)

@@ -1,0 +1,183 @@
+"""Quantile treatment effects by localised DML (Kallus, Mao and Uehara)."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+
+from ..arrays import Floats
+from ..crossfit import CrossFit
+from ..design import Arms, Design
+from ..diagnose import WEAK_F
+from ..engine import Model, fit_model
+from ..errors import DMLWarning, OptionError, WeakInstrumentWarning
+from ..inference.covariance import Dependence
+from ..nuisances import probability_of
+from ..options import Shared, with_shared_options
+from ..quantiles import solve_quantiles, weighted_quantiles
+from ..results import Results
+from ..scores import Estimate, solve_linear
+from .potential import mean_in_arm, signal
+
+
+def quantile_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
+    """The quantiles of Y(1) less those of Y(0), among compliers.
+
+    Without an instrument the treatment is its own, and everyone complies.
+    """
+    role, arms = (
+        ("instrument", design.instrument_arms) if design.instruments else ("treatment", design.arms)
+    )
+    assert arms is not None
+    p, nested = fit.propensities(role, arms), _nested_propensities(role, arms, fit)
+    untreated, treated = (
+        _potential_quantiles(a, levels, arms, p, nested, design, fit) for a in (0, 1)
+    )
+    tied = np.minimum(*((design.y[:, None] == q.params).sum(axis=0) for q in (untreated, treated)))
+    if (massed := levels[tied > max(5, 2 * np.sqrt(design.n))]).size:
+        fit.warnings.append(
+            DMLWarning(
+                f"Both arms' quantiles at {massed.tolist()} fall on values of the outcome that "
+                f"{tied.max():,} rows share. The intervals assume a continuous outcome and may not "
+                "cover; study 1(y <= c) with `dml.irm` instead."
+            )
+        )
+    difference = np.hstack([-np.eye(len(levels)), np.eye(len(levels))])
+    effects = Estimate.stack([untreated, treated]).transform(
+        treated.params - untreated.params, difference
+    )
+    return effects.named(*(f"{design.treatments[0]}[{level:g}]" for level in levels))
+
+
+def _nested_propensities(role: str, arms: Arms, fit: CrossFit) -> list[Floats]:
+    """For each fold, propensities cross-fitted inside its training part; infinite outside it."""
+    folds, floor = fit.folds, fit.options.clip or 1e-6
+    if len(folds) in (2, 4) and (len(folds) == 2 or len(fit.design.clusters) == 2):
+        raise OptionError("`qte` splits each training part again, and needs at least 3 folds.")
+    parts = [cells[folds.cell] for cells in folds.train]
+    names = (f"P({arms.label(1)}|X) without fold {k + 1}" for k in range(len(parts)))
+    fitted = fit.each(
+        probability_of(role, arms.rows(1), within=part, name=next(names)) for part in parts
+    )
+    floor *= min(1, 10 * np.bincount(arms.code).min() / len(arms.code))
+    return [
+        np.where(part, np.array([1 - m, m]).clip(floor), np.inf).T
+        for part, m in zip(parts, fitted, strict=True)
+    ]
+
+
+def _potential_quantiles(
+    a: int,
+    levels: Floats,
+    arms: Arms,
+    p: Floats,
+    nested: list[Floats],
+    design: Design,
+    fit: CrossFit,
+) -> Estimate:
+    """Solve for θ: the instrument has no effect on 1(D = a)(1(Y ≤ θ) − τ).
+
+    The regression of that target depends on θ, and is learned only at a preliminary quantile
+    that weighting gives on each fold's training part.
+    """
+    y, taken = design.y, design.d[:, 0] == a
+    signs = {z: 1 if z == a else -1 for z in (0, 1) if taken[arms.rows(z)].any()}
+
+    def kappa(p: Floats) -> Floats:
+        return taken * sum(sign * arms.rows(z) / p[:, z] for z, sign in signs.items())
+
+    w = 1.0 if design.weights is None else design.weights
+    first = np.array([weighted_quantiles(y, w * kappa(inner), levels) for inner in nested])
+    below, offsets = (
+        taken[:, None] & (y[:, None] <= first[fit.folds.labels]),
+        np.zeros((design.n, len(levels))),
+    )
+    share, also = np.zeros(design.n), f", {design.treatments[0]}={a}" * bool(design.instruments)
+    for z, sign in signs.items():
+        names = [f"P({design.outcome} <= q{level:g}{also}|{arms.label(z)},X)" for level in levels]
+        mu = fit(
+            probability_of(
+                "outcome",
+                below,
+                rows=arms.rows(z),
+                name=names,
+                by_fold=lambda k: taken[:, None] & (y[:, None] <= first[k]),
+            )
+        )
+        m = np.ones(design.n)
+        if not taken[arms.rows(z)].all():
+            m = fit(
+                mean_in_arm(
+                    "treatment", f"{design.treatments[0]}={a}", taken, arms, z, probability_of
+                )
+            )
+        share += sign * signal(taken, m, p, arms.code, z)
+        offsets += (
+            sign
+            * np.array(
+                [
+                    signal(-tau * taken, g - tau * m, p, arms.code, z)
+                    for tau, g in zip(levels, mu.T, strict=True)
+                ]
+            ).T
+        )
+    if a == 1 and design.instruments:
+        _warn_if_weak(solve_linear(share), design, fit)
+    return solve_quantiles(y, kappa(p), offsets)
+
+
+def _warn_if_weak(compliers: Estimate, design: Design, fit: CrossFit) -> None:
+    variance = Dependence(design.clusters).covariance(compliers.influence).item()
+    if compliers.params[0] ** 2 < WEAK_F * variance:
+        fit.warnings.append(
+            WeakInstrumentWarning(
+                f"Weak first stage: F = {compliers.params[0] ** 2 / variance:.2f}, so the "
+                "intervals may not cover. `dml.iivm` has a robust set for the average effect."
+            )
+        )
+
+
+@with_shared_options
+def qte(
+    formula: str,
+    data: Any,
+    *,
+    quantiles: float | Sequence[float] = (0.25, 0.5, 0.75),
+    **options: Unpack[Shared],
+) -> Results:
+    """Estimate how a binary treatment moves the quantiles of the outcome's distribution.
+
+    Parameters
+    ----------
+    formula : str
+        ``"outcome ~ treatment | controls"`` or, for compliers with a binary instrument,
+        ``"outcome ~ treatment | controls | instrument"``.
+    data : DataFrame
+    quantiles : float or list of float
+        Up to 99 levels between 0 and 1.
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> result = dml.qte("y ~ d | .", dml.datasets.make_irm(), quantiles=[0.5, 0.9])
+    >>> list(result.params.index)
+    ['d[0.5]', 'd[0.9]']
+    """
+    given = np.ravel(quantiles)
+    if given.dtype.kind != "f" or not 0 < len(given) < 100 or not ((given > 0) & (given < 1)).all():
+        raise OptionError(
+            f"`quantiles` must be up to 99 numbers between 0 and 1, not {quantiles!r}."
+        )
+    levels = np.array(list(dict.fromkeys(given.astype(float).round(6))))
+    model = Model(
+        "qte",
+        "Quantile treatment effects",
+        ("QTE", "Difference in quantiles (among compliers, if there is an instrument)"),
+        partial(quantile_effects, levels),
+        ("quantiles",),
+        instruments=None,
+        binary=("treatment", "instrument"),
+        axes=lambda design: {"Quantile": levels.tolist()},
+    )
+    return fit_model(model, formula, data, options)

@@ -1,0 +1,245 @@
+"""Difference in differences."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from support import assert_same, public_file
+
+import dmlformula as dml
+
+KEYS = {"unit": "unit", "time": "time"}
+DATA = dml.datasets.make_did(600, periods=4, p=3)
+
+# Group-time effects in the documentation of the R package did (Callaway and Sant'Anna): cohorts
+# 2004, 2006 and 2007 by the years 2004 to 2007.
+PUBLISHED = {
+    ("1", "never"): [-105, -704, -1373, -1008, 65, -28, -46, -412, 305, -27, -311, -261],
+    ("lpop", "never"): [-145, -764, -1404, -1069, -5, -62, 10, -413, 267, -46, -284, -288],
+    ("lpop", "notyet"): [-212, -816, -1382, -1069, -75, -46, 87, -413, 269, -42, -284, -288],
+}
+
+
+def minimum_wage(controls, control):
+    data = pd.read_csv(public_file("mpdta.csv"))
+    formula = f"lemp ~ I((first.treat > 0) & (year >= first.treat)) | {controls}"
+    return dml.did(formula, data, unit="countyreal", time="year", control=control, learner="linear")
+
+
+def test_the_published_effects_and_aggregates_without_controls():
+    result = minimum_wage("1", "never")
+    assert (1e4 * result.params).round().tolist() == PUBLISHED["1", "never"]
+    event = result.aggregate("event")
+    assert event.params[-4:].round(4).tolist() == [-0.0199, -0.0510, -0.1373, -0.1008]
+    assert event.overall.params.round(4).item() == -0.0772
+    assert result.aggregate("group").overall.params.round(3).item() == -0.031
+    assert result.aggregate("overall").params.round(3).item() == -0.031
+    assert "-0.077" in str(event.summary())
+
+
+@pytest.mark.parametrize("control", ["never", "notyet"])
+def test_the_published_effects_with_a_control(control):
+    result = minimum_wage("lpop", control)
+    assert (abs(result.params - 1e-4 * np.array(PUBLISHED["lpop", control])) < result.bse / 2).all()
+
+
+@pytest.mark.parametrize("panel", [True, False])
+def test_two_periods_without_controls_are_the_regression(panel):
+    data = dml.datasets.make_did(400, periods=2, p=3, panel=panel).assign(
+        w=lambda f: 1 + f.unit % 3, c=lambda f: f.unit % 40
+    )
+    keys = KEYS if panel else {"time": "time", "cohort": "cohort"}
+    ours = dml.did("y ~ d | 1", data, **keys, weights="w", cluster="c")
+    peer = smf.wls("y ~ d + cohort + time", data, weights=data.w).fit(
+        cov_type="cluster", cov_kwds={"groups": data.c, "use_correction": False}
+    )
+    assert ours.params.item() == pytest.approx(peer.params["d"])
+    assert ours.bse.item() == pytest.approx(peer.bse["d"] * np.sqrt(40 / 39))
+
+
+@pytest.mark.filterwarnings("ignore:::doubleml")
+def test_doubleml_on_the_same_folds(doubleml):
+    data = dml.datasets.make_did(600, periods=2, p=3)
+    team = {"outcome": LinearRegression(), "treatment": LogisticRegression()}
+    ours = dml.did("y ~ d | x1 + x2 + x3", data, **KEYS, learner=team, folds=data.unit % 3)
+    units = data[data.time == 2].assign(y=data.groupby("unit").y.diff())
+    peer_data = doubleml.DoubleMLData(units, "y", "d", ["x1", "x2", "x3"])
+    peer = doubleml.DoubleMLIRM(
+        peer_data, *team.values(), score="ATTE", draw_sample_splitting=False
+    )
+    peer.set_sample_splitting(
+        [
+            (np.flatnonzero(units.unit % 3 != k), np.flatnonzero(units.unit % 3 == k))
+            for k in range(3)
+        ]
+    ).fit()
+    np.testing.assert_allclose(
+        [ours.params, ours.bse * np.sqrt(599 / 600)], [peer.coef, peer.se], rtol=1e-8
+    )
+
+
+@pytest.mark.filterwarnings("ignore:::doubleml", "ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("control", "theirs"), [("never", "never_treated"), ("notyet", "not_yet_treated")]
+)
+def test_doublemls_staggered_model_is_near(doubleml, control, theirs):
+    """Its folds differ, and it normalises the weights."""
+    data = dml.datasets.make_did(3000, periods=4, p=3)
+    team = {"outcome": LinearRegression(), "treatment": LogisticRegression()}
+    ours = dml.did("y ~ d | x1 + x2 + x3", data, **KEYS, control=control, learner=team)
+    first = data.assign(cohort=data.cohort.replace(0, np.inf))
+    peer_data = doubleml.DoubleMLPanelData(
+        first, "y", "cohort", t_col="time", id_col="unit", x_cols=["x1", "x2", "x3"]
+    )
+    np.random.seed(0)  # noqa: NPY002
+    peer = doubleml.did.DoubleMLDIDMulti(peer_data, *team.values(), control_group=theirs).fit()
+    assert (abs(ours.params - peer.coef) < 0.3 * peer.se).all()
+    np.testing.assert_allclose(ours.bse, peer.se, rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"control": "notyet", "base": "universal"},
+        {"anticipation": 1},
+        {"unit": None, "cohort": "cohort"},
+    ],
+)
+def test_the_default_recovers_the_event_study(options):
+    data = dml.datasets.make_did(2500, periods=4, p=3, panel="unit" not in options)
+    result = dml.did("y ~ d | x1 + x2 + x3", data, **KEYS | options, n_rep=1)
+    event = result.aggregate("event")
+    truth = [data.attrs["event"].get(int(name[6:-1]), 0) for name in event.params.index]
+    band = event.conf_int(alpha=0.01, joint=True)
+    assert ((band[0] < truth) & (truth < band[1])).all()
+    assert result.pretrend_test().pvalue > 0.01
+    assert dml.did("y ~ d | 1", data, **KEYS | options).pretrend_test().pvalue < 0.05
+    np.testing.assert_allclose(
+        np.concatenate([line.get_ydata() for line in result.plot().lines[1:]][::-1]), event.params
+    )
+
+
+@pytest.mark.parametrize("by", ["event", "group", "time", "simple"])
+def test_the_aggregates_errors_are_the_jackknifes(by):
+    """Effects differ widely by cohort, so the error of the cohorts' weights dominates."""
+    data = DATA[DATA.unit < 150].assign(y=lambda f: f.y + 10 * f.d * f.cohort)
+
+    def average(rows):
+        found = dml.did("y ~ d | 1", rows, **KEYS).aggregate(by)
+        return np.append(found.params, found.overall.params), np.append(
+            found.bse, found.overall.bse
+        )
+
+    left_out = np.array([average(data[data.unit != k])[0] for k in range(150)])
+    np.testing.assert_allclose(average(data)[1], np.sqrt(149) * left_out.std(axis=0), rtol=0.06)
+
+
+def test_base_periods_and_anticipation():
+    means = DATA.pivot_table("y", "cohort", "time")
+    gap = means.loc[4] - means.loc[0]
+    for options, name, expected in [
+        ({}, "ATT(4, 2)", gap[2] - gap[1]),
+        ({"base": "universal"}, "ATT(4, 1)", gap[1] - gap[3]),
+        ({"anticipation": 1}, "ATT(4, 4)", gap[4] - gap[2]),
+    ]:
+        assert dml.did("y ~ d | 1", DATA, **KEYS, **options).params[name] == pytest.approx(expected)
+
+
+def test_controls_that_change_come_from_the_base_period():
+    data = DATA[DATA.cohort.isin([0, 4]) & (DATA.time > 2)]
+    spoiled = data.assign(x1=data.x1 + data.d)
+    assert_same(
+        *(dml.did("y ~ d | x1 + x2", x, **KEYS, learner="linear") for x in (spoiled, data)), 0
+    )
+
+
+def test_dates_give_the_result_of_numbers():
+    dates = DATA.assign(
+        **{
+            c: pd.to_datetime((2000 + DATA[c]).astype(str)).mask(DATA[c] == 0)
+            for c in ("time", "cohort")
+        }
+    )
+    expected = dml.did("y ~ d | x1", DATA, **KEYS, learner="lasso")
+    for options in ({}, {"cohort": "cohort"}):
+        result = dml.did("y ~ d | x1", dates[::-1], **KEYS, learner="lasso", **options)
+        assert result.params.index[0] == "ATT(2002-01-01, 2002-01-01)"
+        assert_same(result, expected, 0.3)
+
+
+def test_an_unbalanced_panel_uses_the_units_seen_in_both_periods():
+    data = DATA.sample(frac=0.8, random_state=0)
+    change = (
+        data.pivot_table("y", ["cohort", "unit"], "time")
+        .pipe(lambda f: f[4] - f[2])
+        .groupby("cohort")
+        .mean()
+    )
+    assert dml.did("y ~ d | 1", data, **KEYS, cohort="cohort").params["ATT(3, 4)"] == pytest.approx(
+        change[3] - change[0]
+    )
+    assert "their cohort is unknown" in " ".join(str(dml.did("y ~ d | 1", data, **KEYS)).split())
+
+
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_a_tiny_cohorts_interval_covers(size):
+    hits, unit, time = [], *np.divmod(np.arange(240), 3)
+    for seed in range(200):
+        data = {
+            "unit": unit,
+            "time": time,
+            "d": (unit < size) & (time > 0),
+            "y": np.random.default_rng(seed).standard_normal(240),
+        }
+        hits.append(
+            dml.did("y ~ d | 1", data, **KEYS, n_jobs=1).aggregate("overall").pvalues.item() > 0.05
+        )
+    assert 0.88 <= np.mean(hits) <= 0.99
+
+
+@pytest.mark.parametrize("controls", ["1", "poverty + unemployrt"])
+def test_the_castle_laws_small_cohorts_are_kept_and_named(controls):
+    result = dml.did(
+        f"l_homicide ~ post | {controls}",
+        dml.datasets.load_castle(),
+        unit="sid",
+        time="year",
+        n_rep=1,
+    )
+    assert len(result.aggregate("group").params) == 5
+    assert "`2006`, `2008`, `2009` and `2010`" in " ".join(str(result).split())
+
+
+def test_units_and_cells_that_cannot_be_used_are_named():
+    data = DATA[DATA.cohort > 0].assign(d=lambda f: f.d | (f.cohort == 2))
+    result = dml.did("y ~ d | 1", data, **KEYS, control="notyet")
+    text = " ".join(str(result).split())
+    assert list(result.params.index) == ["ATT(3, 2)", "ATT(3, 3)", "ATT(4, 2)"]
+    assert f"having no base period: {data[data.cohort == 2].unit.nunique()} clusters" in text
+    assert "fewer than two units to compare with: `ATT(3, 4)`" in text
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (pd.concat([DATA, DATA[:1]]), {}, "repeat a unit and period"),
+        (DATA.assign(d=DATA.d * (DATA.time < 4)), {}, "`d` switches off in .* in `4`"),
+        (DATA[DATA.cohort > 0], {}, "no comparison group.*control='notyet'"),
+        (DATA[DATA.cohort == 3], {"control": "notyet"}, "no comparison group|determines"),
+        (DATA.assign(d=DATA.cohort > 0), {}, "no comparison group"),
+        (
+            DATA.assign(d=DATA.cohort > 0),
+            {"unit": None, "cohort": "cohort"},
+            "must be 1 exactly from",
+        ),
+        (DATA.assign(d=DATA.d * DATA.time), {}, "needs two"),
+        (DATA, {"unit": None}, "needs `unit=`"),
+        (DATA, {"control": "not-yet"}, "Did you mean `notyet`"),
+        (DATA, {"cluster": "time"}, "changes within units"),
+    ],
+)
+def test_a_bad_call(data, options, message):
+    with pytest.raises(dml.DMLError, match=message):
+        dml.did("y ~ d | x1", data, learner="linear", **KEYS | options)
