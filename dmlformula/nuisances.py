@@ -54,7 +54,7 @@ def mean_of(role: str, target: Any, **details: Any) -> Request:
     ...     v = design.d - d_hat
     ...     return dml.solve_linear(y=design.y - y_hat, d=v, z=v)
     """
-    return Request(role, np.asarray(target, dtype=float), "mean", **details)
+    return Request(role, np.asarray(target).astype(float, copy=False), "mean", **details)
 
 
 def probability_of(role: str, target: Any, **details: Any) -> Request:

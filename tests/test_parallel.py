@@ -56,10 +56,10 @@ def test_the_first_failure_is_raised_whichever_ends_first():
 
 def test_processes_give_every_digit():
     with joblib.parallel_config(backend="loky"):
-        elsewhere = fit("irm", DATA, n_jobs=2, **MIXED)
-    pd.testing.assert_frame_equal(
-        elsewhere.splits, fit("irm", DATA, **MIXED).splits, check_exact=True
-    )
+        elsewhere = fit("pliv", DATA, n_jobs=2, **MIXED)
+    here = fit("pliv", DATA, **MIXED)
+    pd.testing.assert_frame_equal(elsewhere.splits, here.splits, check_exact=True)
+    assert str(elsewhere) == str(here)
 
 
 @pytest.fixture(scope="module")

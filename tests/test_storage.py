@@ -81,4 +81,5 @@ def test_results_are_frozen_and_pickle_with_a_local_score():
     with pytest.raises(AttributeError):
         result.params = 0
     again = pickle.loads(pickle.dumps(result))
+    assert list(again.predictions()) == ["E[y|X]"]
     pd.testing.assert_frame_equal(again.gate("g").summary_frame(), result.gate("g").summary_frame())

@@ -67,7 +67,7 @@ class Job:
     slots: tuple[int, ...] = (0,)
     complaints: list[Complaint] = field(default_factory=list)
     members: list[Member] = field(default_factory=list)
-    done: dict[Hashable, "Predicted"] = field(default_factory=dict)
+    done: dict[Hashable, Any] = field(default_factory=dict)
 
     def seed(self, fold: int, target: int, stream: int = 0) -> int:
         """A 32-bit seed for one fold and target; ``stream`` gives further independent ones."""

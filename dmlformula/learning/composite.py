@@ -12,7 +12,9 @@ from ..arrays import Controls, Floats, Mask
 from ..errors import LearnerError
 from ..folds import Folds
 from ..workers import Workers
-from .base import Job, Learner, Member, predict, prepared
+from .base import Complaint, Job, Learner, Member, predict, prepared
+
+_NEGLIGIBLE = 0.25
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class _Mixture(Composite):
 
     def crossfit(self, prepared: Controls, job: Job) -> list[Floats]:
         folds = job.folds
-        outer = self._members(prepared, job)
+        outer, complaints = self._members(prepared, job)
         learnable = np.logical_or.reduce(folds.train)
         parts = [_errors(outer[k], job, folds, k, learnable) for k in range(len(folds))]
         pooled = np.sum([errors for errors, _ in parts], axis=0) / (
@@ -112,6 +114,13 @@ class _Mixture(Composite):
         )
         by_fold = self._nested_errors(prepared, job) if self.nested else [pooled]
         weights = np.array([[self._weights(errors) for errors in fold] for fold in by_fold])
+        # A member's trouble matters only where the mix leans on it.
+        job.complaints.extend(
+            complaint
+            for j, found in enumerate(complaints)
+            for complaint in found
+            if weights[:, job.names.index(complaint.nuisance), j].max() > _NEGLIGIBLE
+        )
         job.members.extend(
             Member(name, member.label, pooled[target, j, j], weights[:, target, j].mean())
             for target, name in enumerate(job.names)
@@ -122,15 +131,15 @@ class _Mixture(Composite):
             for k, values in enumerate(outer)
         ]
 
-    def _members(self, x: Controls, job: Job) -> list[Floats]:
-        """For each fold, the predictions as (members, rows, targets)."""
+    def _members(self, x: Controls, job: Job) -> tuple[list[Floats], list[list[Complaint]]]:
+        """For each fold the predictions as (members, rows, targets), and each member's trouble."""
         fits = job.workers.map(lambda member: predict(member, x, job), self.learners)
-        job.complaints.extend(complaint for fit in fits for complaint in fit.complaints)
-        return [np.stack(fold) for fold in zip(*(fit.folds for fit in fits), strict=True)]
+        folds = [np.stack(fold) for fold in zip(*(fit.folds for fit in fits), strict=True)]
+        return folds, [fit.complaints for fit in fits]
 
     def _nested_errors(self, x: Controls, job: Job) -> list[Floats]:
         inner, rounds = job.folds.inner
-        fits = self._members(x, replace(job, folds=inner, done={})) if len(inner) else []
+        fits = self._members(x, replace(job, folds=inner, done={}))[0] if len(inner) else []
         zero = np.zeros((len(job.names), len(self.learners), len(self.learners)))
         return [
             sum((_errors(fits[fit], job, inner, fit, cells)[0] for fit, cells in fold), zero)

@@ -8,6 +8,7 @@ from ..arrays import Controls, Floats
 from ..errors import LearnerError, quoted, suggest
 from .adapter import Adapter, fresh_copy
 from .base import Learner
+from .boosted import BoostedLasso
 from .composite import Composite, Named, Stack, WithControls
 from .linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
 from .network import NeuralNet
@@ -17,7 +18,7 @@ from .trees import Boosting, Forest, Tree, stack_members
 ROLES = ("outcome", "treatment", "instrument")
 
 _BUILT_IN: dict[str, Learner] = {
-    "auto": Named([Stack([Lasso(), QuadraticLasso(), *stack_members()])], "auto"),
+    "auto": Named([Stack([Lasso(), QuadraticLasso(), *stack_members(), BoostedLasso()])], "auto"),
     **{
         learner.name: learner
         for learner in (

@@ -91,3 +91,12 @@ def test_the_callers_frame_and_learner_are_left_alone(model):
     params.iloc[0] = 0
     pd.testing.assert_frame_equal(result.predictions(), predictions)
     assert_same(result, fit(model, before, learner=learner), 0)
+
+
+def test_a_line_is_followed_into_the_tail_of_a_skewed_control():
+    x, v, u = np.random.default_rng(0).standard_normal((3, 1000))
+    x[0] = 30.0
+    data = {"y": 2 * x + v + u, "d": x + v, "x": x}
+    assert_same(dml.plr("y ~ d | x", data), dml.plr("y ~ d | x", data, learner="linear"), 0.3)
+    with pytest.warns(dml.LearnerWarning, match="within the training range"):
+        dml.plr("y ~ d | x", data, learner="lasso")

@@ -19,12 +19,14 @@ from sklearn.preprocessing import StandardScaler
 from support import LEARNERS, MODELS, assert_same, fit, pairs, survey
 
 import dmlformula as dml
+from dmlformula.learning.boosted import BoostedLasso
 
 DATA, FOLDS = survey(), np.arange(400) % 5
 PAIR = ["linear", "tree"]
 # A short stack's weights, and the choice of the best, see all the held-out predictions.
 SEALED = {name: x for name, x in LEARNERS.items() if name != "auto"} | {
     "quadratic": "quadratic-lasso",
+    "boosted": BoostedLasso(),
     "nested stack": dml.Stack(["lasso", "tree"], nested=True),
     "nested best": dml.Best(PAIR, nested=True),
     "search": GridSearchCV(Ridge(), {"alpha": [0.1, 100]}, cv=KFold(3, shuffle=True)),

@@ -13,6 +13,8 @@ from .active_set import SUMS
 
 PLAIN = -1
 """The second member of a term that is a control as it stands."""
+KNOTS = 3
+"""A second member of ``PLAIN - k``, for k up to this, is the distance from a control's kth knot."""
 
 # Rows whose running sums stay in cache while the columns stream past.
 _STRIP = 16384
@@ -36,6 +38,8 @@ def _term(x: Floats, units: Floats, a: int, b: int, row: int) -> float:
     """One value of a term. The compiler lifts the branch and the units out of loops over rows."""
     if b == PLAIN:
         return x[a, row]
+    if b < PLAIN:
+        return abs(x[a, row] - units[a, 1 - b])
     first = _score(x[a, row], units[a, 0], units[a, 1], units[a, 2])
     return first * _score(x[b, row], units[b, 0], units[b, 1], units[b, 2])
 
@@ -99,9 +103,10 @@ class Columns:
     values : ndarray
         ``(p, n)``, a view of the dense controls.
     terms : ndarray
-        ``(k, 2)``: two controls to multiply, or one and ``PLAIN``.
+        ``(k, 2)``: two controls to multiply, or one and ``PLAIN`` or a knot.
     units : ndarray
-        ``(p, 3)``: the centre, inverse scale and limit of each control where it enters a product.
+        The centre, inverse scale and limit of each control where it enters a product, and then
+        any knots.
     sparse : scipy.sparse.csc_array or None
     """
 

@@ -16,6 +16,11 @@ from .columns import Columns
 
 UNCONVERGED = "the solver did not converge, so its predictions may be poor"
 
+_CLIPPED = (
+    "it keeps its predictions within the training range, and so misses extreme rows that a line "
+    "would fit. This can bias the estimate; `auto` and `linear` extrapolate"
+)
+
 # Below this many values, handing a task to another thread costs more than doing it.
 _SMALL = 50_000
 
@@ -39,6 +44,14 @@ class Model:
 
     def predict(self, rows: Ints) -> Floats:
         """Predict some rows."""
+        return self.link(self.index(rows))
+
+    def link(self, index: Floats) -> Floats:
+        """Turn the linear index into predictions."""
+        return expit(index) if self.logistic else index.clip(*self.limits)
+
+    def index(self, rows: Ints) -> Floats:
+        """The linear index of some rows."""
         # Reading every row in order is as quick as picking out one in three.
         if self.columns.sparse is not None or 3 * len(rows) > self.columns.n_rows:
             index = self.columns.combine(self.coef, self.centre)[rows]
@@ -48,7 +61,7 @@ class Model:
             for block in columns.blocks(len(rows)):
                 index[block] = self.coef[used] @ columns.gather(rows[block], self.centre[used])
         index += self.level
-        return expit(index) if self.logistic else index.clip(*self.limits)
+        return index
 
 
 Models = dict[tuple[int, int], Model]
@@ -78,6 +91,20 @@ def fit_each(job: Job, fit: Callable[[int, int], Model]) -> Models:
     return dict(zip(keys, job.workers.map(lambda key: fit(*key), keys), strict=True))
 
 
+def _paced(columns: Columns, job: Job) -> Job:
+    return replace(job, workers=Workers()) if columns.n_rows * columns.width < _SMALL else job
+
+
+def _range_hurts(job: Job, target: int, rows: Ints, free: Floats, held: Floats) -> bool:
+    """Whether keeping to the range adds enough error to move an estimate by a standard error."""
+    if np.array_equal(free, held):
+        return False
+    learnable = np.logical_or.reduce(job.folds.train)
+    scored, n = learnable[job.folds.cell[rows]], learnable @ job.folds.sizes
+    with_range, without = ((job.targets[rows, target] - x) ** 2 @ scored for x in (held, free))
+    return bool((with_range - without) * scored.sum() / n > without * max(0.01, n**-0.5))
+
+
 class LinearLearner(Learner):
     """A learner that ends in one linear model for each fold and target."""
 
@@ -89,17 +116,27 @@ class LinearLearner(Learner):
     def models(self, columns: Columns, job: Job) -> Models:
         """Fit the folds that have rows to predict."""
 
+    def fitted(self, columns: Columns, job: Job) -> Models:
+        """The job's models, kept for any other learner that builds on them."""
+        key = (self, id(columns))
+        if key not in job.done:
+            job.done[key] = (
+                self.models(columns, _paced(columns, job)) if predicting_folds(job) else {}
+            )
+        return job.done[key]
+
     def crossfit(self, prepared: Columns, job: Job) -> list[Floats]:
         """Predict each fold's test rows from its training rows."""
-        if prepared.n_rows * prepared.width < _SMALL:
-            job = replace(job, workers=Workers())
-        models = self.models(prepared, job) if predicting_folds(job) else {}
+        job, models = _paced(prepared, job), self.fitted(prepared, job)
         rows = job.workers.map(job.folds.test_rows, range(len(job.folds)))
         out = [np.empty((len(test), job.targets.shape[1])) for test in rows]
 
         def predict(key: tuple[int, int]) -> None:
             fold, target = key
-            out[fold][:, target] = models[key].predict(rows[fold])
+            index = models[key].index(rows[fold])
+            out[fold][:, target] = held = models[key].link(index)
+            if job.kind == "mean" and _range_hurts(job, target, rows[fold], index, held):
+                job.warn(self, fold, target, _CLIPPED)
 
         job.workers.map(predict, models)
         for (fold, target), model in models.items():

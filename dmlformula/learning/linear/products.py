@@ -1,4 +1,4 @@
-"""Squares and pairwise products of the controls: their scale, and the screening of too many."""
+"""Squares, pairwise products and kinks of the controls: their scale, and the screening of too many."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 from ...arrays import Floats, Ints, Mask
 from ...workers import Workers
-from .columns import Columns, inverse_spread
+from .columns import KNOTS, PLAIN, Columns, inverse_spread
 
 # The expected share of noise among the products that pass the screen.
 _FALSE_DISCOVERIES = 0.2
@@ -29,19 +29,25 @@ class Scaled(Columns):
     def measure(cls, columns: Columns, workers: Workers) -> "Scaled":
         """Standardise each control, and limit the pull that a wild value has on a product."""
 
-        def describe(x: Floats) -> tuple[float, float, bool]:
+        def describe(x: Floats) -> list[float]:
             with np.errstate(over="ignore", invalid="ignore"):
                 shifted = x - x[0]
                 offset = shifted.mean()
                 variance = np.square(shifted - offset).mean()
             other = shifted[(shifted != 0.0).argmax()]
-            return x[0] + offset, variance, ((shifted != 0.0) & (shifted != other)).any()
+            many = ((shifted != 0.0) & (shifted != other)).any()
+            ordered = np.sort(x) if many else x[:1]
+            knots = ordered[np.arange(1, KNOTS + 1) * len(ordered) // (KNOTS + 1)]
+            # A knot at either end, or on top of the one before, would add nothing.
+            useful = (np.diff(knots, prepend=ordered[0]) > 0) & (knots < ordered[-1])
+            return [x[0] + offset, variance, many, *np.where(useful, knots, np.nan)]
 
-        mean, variance, many = np.reshape(workers.map(describe, columns.values), (-1, 3)).T
+        described = np.reshape(workers.map(describe, columns.values), (-1, 3 + KNOTS))
+        mean, variance, many, *knots = described.T
         # Near the fourth root of n, one row's square weighs as much as all the other rows'. A
         # tighter limit spoils a true quadratic in controls with heavy tails.
         limit = np.full(len(mean), 2 * columns.n_rows**0.25)
-        units = np.column_stack([mean, inverse_spread(variance, mean), limit])
+        units = np.column_stack([mean, inverse_spread(variance, mean), limit, *knots])
         return cls(columns.values, columns.terms, units, columns.sparse, many > 0)
 
     @property
@@ -54,13 +60,18 @@ class Scaled(Columns):
         a, b = (parents[side] for side in np.triu_indices(len(parents)))
         return np.column_stack([a, b])[(a != b) | self.many_valued[a]]
 
+    def kinks(self) -> Ints:
+        """Each control's distances from its quartiles, ``(terms, 2)``: a linear spline."""
+        control, knot = np.nonzero(~np.isnan(self.units[:, 3:]))
+        return np.column_stack([control, PLAIN - 1 - knot])
+
     def screen(self, parents: Ints, rows: Ints, scores: Floats, most: int) -> Ints:
         """The products that are clearly correlated with ``scores``, centred weighted residuals.
 
         The test is robust to heteroskedasticity and the rule is Benjamini and Hochberg's. Few
         products pass by chance, so cross-validation on the same rows is not misled by them.
         """
-        controls, (centre, inverse, limit) = self.only(parents), self.units[parents].T.copy()
+        controls, (centre, inverse, limit) = self.only(parents), self.units[parents, :3].T.copy()
         sums, squares = np.zeros((2, len(parents), len(parents)))
         for part in controls.blocks(len(rows)):
             z = controls.gather(rows[part], centre)

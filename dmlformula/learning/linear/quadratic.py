@@ -34,11 +34,11 @@ _LEAST_PENALTY = 0.1
 class QuadraticLasso(LinearLearner):
     """A relaxed lasso on the controls and the squares and products of the dense ones.
 
-    Cross-validation inside each training part chooses the penalty, whether to use products at
-    all, and how far to move towards least squares on the chosen terms. Up to 30 controls (23 at a
+    Cross-validation inside each training part chooses the penalty, whether to use products,
+    whether to add kinks at each control's quartiles, and how far to move towards least squares on the chosen terms. Up to 30 controls (23 at a
     million rows) every product is a candidate; beyond that they are screened on the training part.
     A probability gets a logistic lasso on the terms that the linear probability model chose.
-    Predictions of a mean stay within the range of the training targets.
+    Linear terms extrapolate freely, whereas products level off beyond 2·n^¼ standard deviations.
 
     Examples
     --------
@@ -57,25 +57,29 @@ class QuadraticLasso(LinearLearner):
         assert isinstance(columns, Scaled)
         linear, p = replace(job, kind="mean"), len(columns.varying)
         terms = p * (p + 1) // 2 + columns.many_valued.sum()
-        if terms <= _MOST_TERMS and columns.n_rows * terms**2 <= _MOST_WORK:
+        room = min(_MOST_TERMS, np.sqrt(_MOST_WORK / columns.n_rows)) - terms
+        if room >= 0:
+            full, kinks = columns.with_products(columns.pairs(columns.varying)), columns.kinks()
             models, choices = _relaxed(
-                columns.with_products(columns.pairs(columns.varying)), linear
+                full.with_products(kinks) if len(kinks) <= room else full, linear
             )
         else:
             models, choices = _screened(columns, linear)
         if job.kind == "mean":
-            return models
+            # Held within the training range, both nuisances would miss the same extreme rows of a
+            # skewed control, which biases the estimate. The products are bounded as it is.
+            return {key: replace(model, limits=(-np.inf, np.inf)) for key, model in models.items()}
         return fit_each(job, lambda k, t: _logit(job, k, t, models[k, t], choices[k, t]))
 
 
 def _relaxed(columns: Columns, job: Job) -> tuple[Models, Choices]:
-    """Cross-validate the relaxed lasso, with and without whatever products the columns hold."""
-    product = np.zeros(columns.width, dtype=bool)
-    product[: columns.n_dense] = columns.terms[:, 1] != PLAIN
-    loadings = [_PRODUCT_LOADING, np.inf] if product.any() else [1.0]
-    search = Search(
-        1.0, [np.where(product, loading, 1.0) for loading in loadings], np.array(_BLENDS)
-    )
+    """Cross-validate the relaxed lasso, with all the terms, without kinks, and with the controls."""
+    second = np.full(columns.width, PLAIN)
+    second[: columns.n_dense] = columns.terms[:, 1]
+    loadings = np.where(second == PLAIN, 1.0, _PRODUCT_LOADING)
+    left_out = {out.tobytes(): out for out in (loadings == 0, second < PLAIN, second != PLAIN)}
+    variants = [np.where(out, np.inf, loadings) for out in left_out.values()]
+    search = Search(1.0, variants, np.array(_BLENDS))
     source = Source(columns, job)
     choices = cross_validate(source, job, search)
     return fit_chosen(source, job, search, choices), choices
@@ -115,7 +119,7 @@ def _parents(columns: Scaled, model: Model, rows: Ints, scores: Floats) -> Ints:
     varying = columns.varying
     if len(varying) <= _MOST_PARENTS:
         return varying
-    dense, (centre, inverse, _) = columns.only(varying), columns.units[varying].T.copy()
+    dense, (centre, inverse, _) = columns.only(varying), columns.units[varying, :3].T.copy()
     padded = np.bincount(rows, scores, minlength=columns.n_rows)
     nearness = np.abs(dense.correlate(padded, centre)) * inverse
     order = np.lexsort([nearness, np.abs(model.coef[varying]) / inverse])

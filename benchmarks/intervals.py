@@ -1,4 +1,4 @@
-"""Bias, coverage and length of nominal 95% intervals: python benchmarks/coverage.py [design ...]
+"""Bias, coverage and length of nominal 95% intervals: python benchmarks/intervals.py [design ...]
 
 Figures in brackets are simulation errors. "Oracle" is the same model with the true nuisances, on
 the same draws, and lengths are relative to its own.
