@@ -83,13 +83,13 @@ def sparse(rng):
 
 
 def heavy_errors(rng):
-    x = normal(rng)
+    x = normal(rng, p=5)
     errors = rng.standard_t(4, (2, 1000)) * np.sqrt(0.5) * (0.5 + 0.5 * np.abs(x[[0, 4]]))
     return partially_linear(rng, x, *_smooth(x), errors)
 
 
 def categorical(rng):
-    x, region, job = normal(rng, p=5), rng.integers(12, size=1000), rng.integers(4, size=1000)
+    x, region, job = normal(rng, p=3), rng.integers(8, size=1000), rng.integers(4, size=1000)
     shared = np.sin(2.0 * region) + 0.5 * (job == 1) * x[0]
     labels = {"region": [f"r{k}" for k in region], "job": [f"j{k}" for k in job]}
     return partially_linear(rng, x, shared + 0.5 * x[1], shared + x[1] + 0.3 * job, **labels)
@@ -97,7 +97,7 @@ def categorical(rng):
 
 def clustered(rng):
     village = np.repeat(np.arange(100), 10)
-    x = np.sqrt(0.5) * (normal(rng) + normal(rng, 100)[:, village])
+    x = np.sqrt(0.5) * (normal(rng, p=5) + normal(rng, 100, 5)[:, village])
     errors = np.sqrt(0.5) * (
         rng.standard_normal((2, 1000)) + rng.standard_normal((2, 100))[:, village]
     )
@@ -111,7 +111,7 @@ def _propensity(x):
 
 
 def interactive(rng):
-    x = normal(rng)
+    x = normal(rng, p=5)
     m, g0 = _propensity(x), _smooth(x)[1]
     d, g1 = rng.random(1000) < m, g0 + THETA + 0.5 * x[0]
     data = frame(x, y=np.where(d, g1, g0) + rng.standard_normal(1000), d=d)
@@ -119,7 +119,7 @@ def interactive(rng):
 
 
 def linear_iv(rng):
-    x = normal(rng)
+    x = normal(rng, p=5)
     (m, g), r = _smooth(x), 0.5 * x[0] * x[1] + 0.5 * x[4]
     w, shared, v, u = rng.standard_normal((4, 1000))
     d = r + w + m + 0.8 * shared + 0.6 * v
@@ -129,7 +129,7 @@ def linear_iv(rng):
 
 
 def interactive_iv(rng):
-    x = normal(rng)
+    x = normal(rng, p=5)
     r, g, effect = _propensity(x), _smooth(x)[1], THETA + 0.5 * x[0]
     z, kind = rng.random(1000) < r, rng.choice([-1, 0, 1], 1000, p=[0.2, 0.6, 0.2])
     d = np.where(kind == 0, z, kind == 1)
@@ -169,8 +169,15 @@ def mixed(rng):
 
 
 def panel(approach, rng):
-    data = dml.datasets.make_panel(200, seed=rng.integers(2**32)).sample(frac=0.9, random_state=0)
-    return Draw(data, None, "plpr", options={"unit": "unit", "time": "time", "approach": approach})
+    data = dml.datasets.make_panel(200, p=3, seed=rng.integers(2**32)).sample(
+        frac=0.9, random_state=0
+    )
+    return Draw(
+        data,
+        None,
+        "plpr",
+        options={"unit": "unit", "time": "time", "approach": approach, "n_rep": 1},
+    )
 
 
 def staggered(is_panel, rng):
@@ -205,9 +212,9 @@ def median_effect(local, rng):
 
 def time_series(rng):
     """The smooth design, with controls and errors that follow an AR(1) with coefficient 0.5."""
-    shocks = np.vstack([normal(rng), rng.standard_normal((2, 1000))])
+    shocks = np.vstack([normal(rng, p=5), rng.standard_normal((2, 1000))])
     series = lfilter([np.sqrt(0.75)], [1, -0.5], shocks)
-    draw = partially_linear(rng, series[:10], *_smooth(series), series[10:])
+    draw = partially_linear(rng, series[:5], *_smooth(series), series[5:])
     draw.options = {"hac": 8}
     return draw
 

@@ -72,7 +72,7 @@ def rows():
         print(f"{name}, 10^4 to 10^6 rows: {np.round(times, 3)} s; {growth}")
 
 
-def _extra_megabytes(call):
+def extra_megabytes(call):
     def read(key):
         return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
 
@@ -87,7 +87,7 @@ def memory():
     ours("lasso")(problem.head())()
     print(f"The data: {problem.data.memory_usage().sum() / 1e6:.0f} MB")
     for n_rep in (1, 20, 40):
-        extra = _extra_megabytes(ours("lasso", n_rep=n_rep)(problem))
+        extra = extra_megabytes(ours("lasso", n_rep=n_rep)(problem))
         print(f"Lasso, {n_rep} splits: {extra:.0f} MB more")
 
 
@@ -104,13 +104,15 @@ def checks():
 
 
 def interrupt():
+    # A shell starts background jobs with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     problem = simulated(10**6, 20)
     for learner in ("auto", "forest", "boosting", "tree", "nnet", peers.lightgbm(None)):
         ours(learner)(problem.head())()
         threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
         start = time.perf_counter()
         try:
-            ours(learner, n_rep=100)(problem)()
+            ours(learner, n_rep=2)(problem)()
         except KeyboardInterrupt:
             late = time.perf_counter() - start - 2
             print(f"Ctrl-C, {str(learner)[:13]}, 1,000,000 rows: {late:.2f} s")

@@ -14,7 +14,6 @@ learners = seven_learners(
     units=2,
     decay=0.02,
     ensemble=["Lasso", "Boosting", "Forest", "Net"],
-    binary=True,
 )
 
 formula = f"np.log(inuidur1) ~ tg | {controls}"

@@ -16,7 +16,6 @@ learners = seven_learners(
     units=8,
     decay=0.01,
     ensemble=["Lasso", "Boosting", "Forest", "Net"],
-    binary=True,
 )
 
 replicate(2, dml.irm, f"net_tfa ~ e401 | {controls}", data, learners, trim=0.01)

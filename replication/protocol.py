@@ -6,53 +6,90 @@ import time
 from pathlib import Path
 
 import joblib
+import numpy as np
 import pandas as pd
 
 import dmlformula as dml
 
 HERE = Path(__file__).parent
-ROLES = ("outcome", "treatment", "instrument")
 
 
 @dataclasses.dataclass(frozen=True)
-class LogisticRLasso(dml.RLasso):
-    """The paper gives a binary treatment the logit also where a linear fit would do."""
+class Kept(dml.Learner):
+    """A learner whose fits are kept on disk, so that models with a common nuisance share it.
+
+    As in the paper, a binary target is always fitted as a probability, by ``binary`` if given.
+    """
+
+    learner: dml.Learner
+    binary: dml.Learner | None
+    folder: Path
+
+    @property
+    def label(self):
+        return self.learner.name
+
+    def prepare(self, x, workers):
+        return joblib.hash(x.dense), self.learner.prepare(x, workers)
 
     def crossfit(self, prepared, job):
-        return super().crossfit(prepared, dataclasses.replace(job, kind="probability"))
+        fits = [self._one(*prepared, job, target) for target in range(len(job.names))]
+        return [np.hstack(fold) for fold in zip(*fits, strict=True)]
+
+    def _one(self, controls, x, job, target):
+        y, folds = job.targets[:, [target]], job.folds
+        is_binary = np.isin(y, (0, 1)).all()
+        learner = (is_binary and self.binary) or self.learner
+        parts = (y, folds.cell, folds.train, folds.test)
+        key = joblib.hash([repr(learner), controls, *(part.tobytes() for part in parts)])
+        kind, names = "probability" if is_binary else "mean", job.names[target : target + 1]
+        own = dataclasses.replace(
+            job, targets=y, kind=kind, names=names, seeds=(int(key[:8], 16),), done={}
+        )
+        kept = joblib.Memory(self.folder, verbose=0).cache(
+            _crossfit, ignore=["learner", "x", "job"]
+        )
+        return kept(key, learner, x, own)
 
 
-def seven_learners(dictionary, units, decay, ensemble, binary):
-    """The paper's learners by name, each as a dict by role.
+def _crossfit(key, learner, x, job):
+    return learner.crossfit(x, job)
 
-    ``dictionary`` holds the lasso's controls, ``units`` and ``decay`` set the network, and
-    ``binary`` says whether the treatment and the instrument are.
-    """
+
+def seven_learners(dictionary, units, decay, ensemble):
+    """The paper's learners. The lasso sees ``dictionary``; ``units`` and ``decay`` set the net."""
+
+    def kept(learner, binary=None):
+        return Kept(learner, binary, arguments().folder / "nuisances")
+
     forest = {"n_estimators": 1000, "max_features": 1 / 3, "min_samples_leaf": 1}
-    continuous = {
-        "Lasso": dml.with_controls(dml.RLasso(post=False, c=0.5), dictionary),
-        "Tree": dml.Tree(),
-        "Forest": dml.Forest(**forest, min_samples_split=5),
-        "Boosting": dml.Boosting(1000, learning_rate=0.01, max_leaf_nodes=3, subsample=0.5),
-        "Net": dml.NeuralNet((units,), "logistic", decay, max_iter=1000, tol=1e-6, scaling="range"),
+    learners = {
+        "Lasso": dml.with_controls(kept(dml.RLasso(post=False, c=0.5, c_logit=1.1)), dictionary),
+        "Tree": kept(dml.Tree()),
+        "Forest": kept(dml.Forest(**forest, min_samples_split=5), dml.Forest(**forest)),
+        "Boosting": kept(dml.Boosting(1000, learning_rate=0.01, max_leaf_nodes=3, subsample=0.5)),
+        "Net": kept(
+            dml.NeuralNet((units,), "logistic", decay, max_iter=200, tol=1e-5, scaling="range")
+        ),
     }
-    logit = dml.with_controls(LogisticRLasso(post=False, c=1.1), dictionary)
-    others = continuous | ({"Lasso": logit, "Forest": dml.Forest(**forest)} if binary else {})
-    teams = [
-        team
-        | {"Ensemble": dml.Stack([team[name] for name in ensemble], nested=True)}
-        | {"Best": dml.Best(list(team.values()))}
-        for team in (continuous, others, others)
-    ]
-    return {
-        name: {role: team[name] for role, team in zip(ROLES, teams, strict=True)}
-        for name in teams[0]
+    return learners | {
+        "Ensemble": dml.Stack([learners[name] for name in ensemble], nested=True),
+        "Best": dml.Best(list(learners.values())),
     }
+
+
+def draw_folds(n_rows, n_folds, n_rep):
+    """Unstratified fold labels, the same for every model and learner."""
+    rng = np.random.default_rng(n_folds)
+    return np.column_stack([rng.permutation(n_rows) % n_folds for _ in range(n_rep)])
 
 
 def arguments():
     parser = argparse.ArgumentParser(description="Finished cells are kept, so a run can resume.")
     parser.add_argument("--splits", type=int, default=100)
+    parser.add_argument(
+        "--net-splits", type=int, help="fewer for the Net, and Best, which needs it"
+    )
     parser.add_argument("--ensemble-splits", type=int, help="fewer for the costly Ensemble")
     parser.add_argument("--folder", type=Path, default=HERE / "results")
     return parser.parse_args()
@@ -62,9 +99,8 @@ def replicate(table, model, formula, data, learners, **options):
     """Fit one block of a table, or load what is finished, and print it beside the paper's."""
     given, rows, start = arguments(), [], time.perf_counter()
     given.folder.mkdir(parents=True, exist_ok=True)
-    splits = dict.fromkeys(learners, given.splits) | {
-        "Ensemble": given.ensemble_splits or given.splits
-    }
+    fewer = {"Net": given.net_splits, "Best": given.net_splits, "Ensemble": given.ensemble_splits}
+    splits = {name: fewer.get(name) or given.splits for name in learners}
     for folds in (2, 5):
         stem = f"table{table}-{model.__name__}-{folds}folds"
         paths = {name: given.folder / f"{stem}-{name}-{splits[name]}.json" for name in learners}
@@ -81,8 +117,7 @@ def replicate(table, model, formula, data, learners, **options):
                         data,
                         todo,
                         ensembles=False,
-                        n_folds=folds,
-                        n_rep=n_rep,
+                        folds=draw_folds(len(data), folds, n_rep),
                         **options,
                     )
                 for name, result in fits.items():

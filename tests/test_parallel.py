@@ -113,7 +113,8 @@ def test_a_killed_dask_worker_is_survived(client, tmp_path):
 
 
 INTERRUPTED = """
-import threading, dmlformula as dml
+import signal, threading, dmlformula as dml
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from sklearn.ensemble import RandomForestRegressor
 dml.plr("y ~ d | .", dml.datasets.make_plr(), learner=["auto", dml.Forest(2)], n_rep=1)
 data = dml.datasets.make_plr(100_000)

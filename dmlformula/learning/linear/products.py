@@ -1,4 +1,4 @@
-"""Squares, pairwise products and kinks of the controls: their scale, and the screening of too many."""
+"""Squares, products and kinks of the controls: their scale, and the screening of too many."""
 
 from dataclasses import dataclass
 

@@ -35,8 +35,9 @@ class QuadraticLasso(LinearLearner):
     """A relaxed lasso on the controls and the squares and products of the dense ones.
 
     Cross-validation inside each training part chooses the penalty, whether to use products,
-    whether to add kinks at each control's quartiles, and how far to move towards least squares on the chosen terms. Up to 30 controls (23 at a
-    million rows) every product is a candidate; beyond that they are screened on the training part.
+    whether to add kinks at each control's quartiles, and how far to move towards least squares on
+    the chosen terms. Up to 30 controls (23 at a million rows) every product is a candidate, and up
+    to 27 (20) every kink; beyond that, products are screened on the training part.
     A probability gets a logistic lasso on the terms that the linear probability model chose.
     Linear terms extrapolate freely, whereas products level off beyond 2·n^¼ standard deviations.
 
@@ -73,7 +74,7 @@ class QuadraticLasso(LinearLearner):
 
 
 def _relaxed(columns: Columns, job: Job) -> tuple[Models, Choices]:
-    """Cross-validate the relaxed lasso, with all the terms, without kinks, and with the controls."""
+    """Cross-validate the relaxed lasso, with all terms, without kinks, and with the controls."""
     second = np.full(columns.width, PLAIN)
     second[: columns.n_dense] = columns.terms[:, 1]
     loadings = np.where(second == PLAIN, 1.0, _PRODUCT_LOADING)
