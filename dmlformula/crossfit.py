@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,7 +140,7 @@ class CrossFit:
         )
         *answers, p = self.each([*others, request])
         if len(arms) == 2:
-            p = np.array([1 - p[:, 0], p[:, 0]]).T
+            p = np.concatenate([1 - p.T, p.T]).T
         else:
             p = np.maximum(p, 1e-12)
             p /= p.sum(axis=1, keepdims=True)
@@ -164,9 +166,7 @@ class CrossFit:
         risky = every if divides is None else divides
 
         def below(limits: Any, arms: Any) -> Mask:
-            return np.logical_or.reduce(
-                [np.zeros(len(p), bool), *(columns[a] < limits[a] for a in arms)]
-            )
+            return reduce(or_, (columns[a] < limits[a] for a in arms), np.zeros(len(p), bool))
 
         kept = ~below(np.full(len(columns), trim), every)
         counts = (below(extreme, risky) & kept, below(floor, every) & kept, ~kept)

@@ -21,6 +21,8 @@ from .results import Results
 from .run import Run, Score, Split, run_together
 from .splitting import fold_columns, plan_splits, whole_sample
 
+_UNTRIMMED = "`trim` had no effect: this score divides by no propensity."
+
 
 @dataclass(frozen=True)
 class Model:
@@ -191,7 +193,7 @@ def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record
         facts={"Estimand": model.estimand[1], **_method_facts(run), **overlap_facts(run, splits)},
         diagnostics=diagnostics(splits),
         first_stages=[split.instruments for split in splits if split.instruments],
-        notes=list(design.notes),
+        notes=[*design.notes, *[_UNTRIMMED] * (bool(options.trim) and not splits[0].overlaps)],
         axes=model.axes(design) if model.axes else {},
     )
 

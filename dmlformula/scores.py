@@ -166,7 +166,8 @@ def solve_linear(y: Any, d: Any = 1.0, z: Any = 1.0) -> Estimate:
     array([1.6])
     """
     sample, y = current_sample(), _as_columns("y", y, len(y))
-    d, z = _as_columns("d", d, len(y)), _as_columns("z", z, len(y))
+    same, d = z is d, _as_columns("d", d, len(y))
+    z = d if same else _as_columns("z", z, len(y))
     if y.shape[1] != 1:
         raise DataError(f"The score's `y` must be one column, not {y.shape[1]}.")
     moment = Moment(y[:, 0], d, z)

@@ -43,15 +43,13 @@ class Workers:
         self._threads: list[threading.Thread] = []
         self._busy: set[int] = set()
         self._local = threading.local()
-        self._closed = False
+        self._started = self._closed = False
 
     def __enter__(self) -> "Workers":
         self._threads = [
             threading.Thread(target=self._serve, name="dmlformula", daemon=True)
             for _ in range(self.n_jobs - 1)
         ]
-        for thread in self._threads:
-            thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -65,7 +63,8 @@ class Workers:
                 )
             self._changed.notify_all()
         for thread in self._threads:
-            thread.join()
+            if thread.is_alive():
+                thread.join()
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Apply a function to each item and return the results in order.
@@ -77,6 +76,9 @@ class Workers:
             return [self._call(function, item) for item in items]
         batch = _Batch(function, deque(enumerate(items)), getattr(self._local, "depth", 0))
         with self._changed:
+            for thread in () if self._started else self._threads:
+                thread.start()
+            self._started = True
             self._batches.append(batch)
             self._changed.notify_all()
         self._work(batch)

@@ -132,7 +132,7 @@ class Design:
     def count_units(self, rows: Mask) -> int:
         """How many independent units some rows hold: rows, or clusters if there are any."""
         counts = [np.count_nonzero(np.bincount(cluster[rows])) for cluster in self.clusters]
-        return int(min(counts, default=rows.sum()))
+        return int(min(counts, default=np.count_nonzero(rows)))
 
     def units(self, count: int) -> str:
         """Such a count in words."""

@@ -87,7 +87,9 @@ def _group_variables(
         columns = [design.source.variable("group", by)]
         _refuse_roles(design, [columns[0].name] * (columns[0].name in design.source))
     present = _present(design, columns)
-    rows: Rows = slice(None) if present.sum() == len(design.source) else design.rows[present]
+    rows: Rows = (
+        slice(None) if np.count_nonzero(present) == len(design.source) else design.rows[present]
+    )
     if isinstance(by, str) and not set(labels_of(expanded)) <= {column.name for column in columns}:
         values = terms.evaluate(expanded, rows)
         return {label: _as_labels(label, value) for label, value in values.items()}, present
@@ -115,7 +117,7 @@ def find_groups(design: Design, by: Any, scope: Mapping[str, Any]) -> Moderators
     label = ":".join(variables)
     if not variables:
         raise FormulaError("`gate` needs a variable to group by.")
-    names, code = [""], np.zeros(present.sum(), dtype=np.int64)
+    names, code = [""], np.zeros(np.count_nonzero(present), dtype=np.int64)
     for name, labels in variables.items():
         if (count := len(names) * len(labels.categories)) > MAX_GROUPS:
             raise DataError(
@@ -130,7 +132,9 @@ def find_groups(design: Design, by: Any, scope: Mapping[str, Any]) -> Moderators
     group[present] = code
     dummies = group == np.arange(len(names))[:, None]
     found = [_check_group(design, name, rows) for name, rows in zip(names, dummies, strict=True)]
-    return Moderators(label, names, dummies.T, present, tuple(filter(None, found))[:1])
+    return Moderators(
+        label, names, dummies.astype(float).T, present, tuple(filter(None, found))[:1]
+    )
 
 
 def _level_names(name: str, levels: list[Any]) -> list[str]:

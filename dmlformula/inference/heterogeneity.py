@@ -30,4 +30,6 @@ def project(estimate: Estimate, basis: Floats, names: Sequence[str]) -> Estimate
 
 
 def _times(values: Floats, basis: Floats) -> Floats:
+    if values.shape[1] == 1 and (values == 1).all():
+        return basis
     return (np.ascontiguousarray(values.T)[:, None] * basis.T).reshape(-1, len(basis)).T

@@ -10,6 +10,8 @@ from .covariance import correlation
 
 def centre(values: Any, how: str) -> Floats:
     """The median or the mean over the first axis."""
+    if len(values) == 1:
+        return np.asarray(values[0])[()]
     return np.median(values, axis=0) if how == "median" else np.mean(values, axis=0)
 
 

@@ -95,7 +95,8 @@ def _arms(design: Design) -> Arms:
 
 def _residual(y: Floats, arms: Arms, g: dict[int, Floats]) -> Floats:
     """Y − g(D, X); NaN in an arm that has no model."""
-    return y - np.select([arms.rows(a) for a in g], list(g.values()), np.nan)
+    unmodelled = np.array([0.0 if a in g else np.nan for a in range(len(arms))])
+    return y - sum(arms.rows(a) * g[a] for a in g) + unmodelled.take(arms.code)
 
 
 @with_shared_options
