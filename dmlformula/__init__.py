@@ -8,6 +8,7 @@ from .engine import estimate
 from .errors import (
     ClusterWarning,
     DataError,
+    DataWarning,
     DMLError,
     DMLWarning,
     FormulaError,
@@ -53,6 +54,7 @@ __all__ = [
     "DMLError",
     "DMLWarning",
     "DataError",
+    "DataWarning",
     "Design",
     "ElasticNet",
     "Estimate",

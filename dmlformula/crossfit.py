@@ -13,13 +13,20 @@ from .design import Arms, Design
 from .errors import DataError, DMLWarning, IdentificationError, LearnerError, quoted
 from .folds import Folds
 from .learning.base import Job, Learner, Member, Predicted, predict
+from .learning.registry import walk
+from .learning.simple import Known
 from .nuisances import Nuisance, Request, probability_of
 from .options import Options
 from .scores import Sample
 from .workers import Workers
 
-EXTREME = 0.01
-"""Propensities nearer than this to 0 or 1 count against overlap."""
+
+def floors(clip: float | None, shares: Floats) -> Floats:
+    """The least propensity of each arm. Those below the default's count against overlap.
+
+    In a rare arm a propensity of 0.01 is ordinary, and clipping there would distort them all.
+    """
+    return np.minimum(shares / 10 if clip == Options.clip else np.ones(len(shares)), clip or 0.0)
 
 
 class Overlap(NamedTuple):
@@ -84,6 +91,7 @@ class CrossFit:
     warnings: list[DMLWarning] = field(default_factory=list)
     """A score may add to these; the first split's are raised."""
     sample: Sample = field(init=False)
+    _known: dict[tuple[str, int], tuple[str, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         fold = self.folds.labels if self.options.method == "dml1" else None
@@ -102,6 +110,7 @@ class CrossFit:
         """The predictions for any number of requests, as a list."""
         requests = list(asked)
         columns = self._columns(requests)
+        self._check_known(columns)
         jobs: dict[Hashable, list[_Column]] = {}
         for column in columns:
             if (column.position, column.name) not in self.store.nuisances:
@@ -158,10 +167,8 @@ class CrossFit:
 
     def bound(self, name: str, p: Floats, divides: Any = None) -> tuple[Floats, Mask | None]:
         """Clip the arms' propensities and record their overlap; also return what ``trim`` keeps."""
-        clip, trim = self.options.clip or 0.0, self.options.trim or 0.0
-        # In a rare arm a propensity of 0.01 is ordinary, and clipping there would distort them all.
-        extreme = np.minimum(EXTREME, p.mean(axis=0) / 10)
-        floor = extreme if clip == Options.clip else np.full(p.shape[1], clip)
+        shares, trim = p.mean(axis=0), self.options.trim or 0.0
+        extreme, floor = floors(Options.clip, shares), floors(self.options.clip, shares)
         columns, every = list(p.T), range(p.shape[1])
         risky = every if divides is None else divides
 
@@ -177,6 +184,18 @@ class CrossFit:
                 f"Some propensities of `{name}` are exactly 0 or 1. Set `clip` above zero."
             )
         return np.clip(p, floor, 1 - floor[::-1] if len(floor) == 2 else 1), kept if trim else None
+
+    def _check_known(self, columns: list[_Column]) -> None:
+        """Refuse to let one column of a ``Known`` learner stand for two different nuisances."""
+        for _, name, target, slot, request in columns:
+            if any(isinstance(member, Known) for member in walk(self._learner(request.role))):
+                meaning = hash((target.tobytes(), np.asarray(request.rows, dtype=bool).tobytes()))
+                first, earlier = self._known.setdefault((request.role, slot), (name, meaning))
+                if earlier != meaning:
+                    raise LearnerError(
+                        f"`Known` cannot stand for both `{first}` and `{name}`. Give the "
+                        f"{request.role} a learner."
+                    )
 
     def _learner(self, role: str) -> Learner:
         if role not in self.learners:

@@ -7,6 +7,7 @@ import numpy as np
 from .crossfit import Overlap
 from .design.subgroups import Moderators
 from .errors import (
+    DataWarning,
     DMLWarning,
     LearnerWarning,
     OverlapWarning,
@@ -25,6 +26,7 @@ POOR_OVERLAP = 0.02
 """The share of rows with an extreme propensity from which overlap is called poor."""
 SEPARATED = 0.97
 """How often a treated row's prediction may exceed an untreated one's (the AUC)."""
+LEAKED = 0.9999
 WEAK_F = 10.0
 SWING = 1.5
 """How far the spread between splits may raise an error, or a nuisance's error vary over them."""
@@ -73,6 +75,12 @@ def _overlap(splits: Sequence[Split]) -> Overlap | None:
     return Overlap(splits[0].overlaps[0].name, *np.round(np.median(totals, axis=0)).astype(int))
 
 
+def count_trimmed(splits: Sequence[Split]) -> int:
+    """The rows that ``trim`` leaves out of the whole score in a typical split."""
+    overlap = _overlap(splits)
+    return int(overlap.trimmed) if overlap and len(splits[0].overlaps) == 1 else 0
+
+
 def overlap_facts(run: Run, splits: Sequence[Split]) -> dict[str, str]:
     """The summary's line on clipping and trimming."""
     if (overlap := _overlap(splits)) is None:
@@ -93,6 +101,7 @@ def fit_warnings(run: Run, splits: Sequence[Split], record: Record) -> list[DMLW
     return [
         *_poor_overlap(run, splits, record.model),
         *_determined(run, splits),
+        *_leaked(record),
         *splits[0].warnings,
         *_weak(record),
         *_complaints(splits),
@@ -134,6 +143,15 @@ def _determined(run: Run, splits: Sequence[Split]) -> Iterator[DMLWarning]:
                 "heavily on the estimate. Check that no control is built from the treatment, and "
                 "keep to rows where it varies."
             )
+
+
+def _leaked(record: Record) -> Iterator[DMLWarning]:
+    fits = [row.r2 for row in record.diagnostics if row.role == "outcome" and row.r2 > LEAKED]
+    if fits and record.estimand not in ("QTE", "DML"):
+        yield DataWarning(
+            f"The controls predict `{record.outcome}` all but perfectly (held-out R² "
+            f"{max(fits):.6f}). Check that none of them is a copy of it, or measured with it."
+        )
 
 
 def _weak(record: Record) -> Iterator[DMLWarning]:
@@ -195,8 +213,8 @@ def _bad_nuisances(splits: Sequence[Split]) -> Iterator[DMLWarning]:
         (r2, _, learner), names = min(worse), quoted(name for _, name, _ in sorted(worse))
         yield LearnerWarning(
             f"The learner `{learner}` predicts {names} worse "
-            f"than the mean does (held-out R² {r2:.2f}). It overfits or extrapolates: regularise "
-            "it, or use `learner='auto'`."
+            f"than the mean does (held-out R² {r2:.2f}). It overfits or extrapolates: look for "
+            "outliers, and regularise it or stack it with others."
         )
     for name, low, high in swinging[:1]:
         yield StabilityWarning(

@@ -8,7 +8,7 @@ import numpy as np
 
 from .caller import caller_scope, warn_caller
 from .design import Design, Needs, Source, build_design
-from .diagnose import diagnostics, fit_warnings, overlap_facts
+from .diagnose import count_trimmed, diagnostics, fit_warnings, overlap_facts
 from .errors import FormulaError, OptionError
 from .formula import FORM, parse_formula
 from .learning.base import Learner
@@ -173,6 +173,7 @@ def _needs(model: Model, options: Options, learners: list[Learner]) -> Needs:
 
 def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record:
     design, options = run.design, run.options
+    trimmed = 0 if design.n_used else count_trimmed(splits)
     return Record(
         model=model.name,
         title=model.title,
@@ -183,7 +184,8 @@ def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record
         treatments=list(design.treatments),
         instruments=list(design.instruments),
         controls=list(design.x.names),
-        nobs=design.n_used or design.n,
+        nobs=design.n_used or design.n - trimmed,
+        n_trimmed=trimmed,
         n_missing=design.n_missing,
         split_params=np.array([split.params for split in splits]),
         split_covariances=np.array([split.covariance for split in splits]),

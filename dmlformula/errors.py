@@ -48,6 +48,10 @@ class ClusterWarning(DMLWarning):
     """There are few clusters, or the rows look clustered and no cluster is given."""
 
 
+class DataWarning(DMLWarning):
+    """Some values look like a mistake in preparing the data."""
+
+
 class SmallSampleWarning(DMLWarning):
     """An arm or a group has too few rows for a reliable standard error."""
 

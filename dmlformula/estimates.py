@@ -142,6 +142,8 @@ class Estimates:
     confint = conf_int
 
     def _critical_value(self, alpha: float, jointly: Any, at: Any = None) -> float:
+        if alpha >= 0.8:
+            raise OptionError(f"`alpha` is the error rate: 0.05 gives 95%, so {alpha} is a slip.")
         if jointly is None:
             return intervals.critical_value(alpha, self.df_resid)
         return intervals.joint_critical_value(alpha, jointly, self.df_resid, self._record.seed, at)

@@ -55,12 +55,19 @@ class Part:
         terms: dict[frozenset[str], Term] = {}
         # formulaic takes quadratic time over a long sum, so it is given one summand at a time.
         for sign, summand in self._summands:
-            for factors in self._expand(summand, n_rows, unused):
+            expanded, before = self._expand(summand, n_rows, unused), len(terms)
+            for factors in expanded:
                 key = frozenset(factor.expr for factor in factors)
                 if sign == "-":
                     terms.pop(key, None)
                 elif factors:
                     terms.setdefault(key, factors)
+            if sign == "-" and len(terms) == before and any(expanded) and not self.has_dot:
+                removed = ":".join(factor.expr for factor in max(expanded, key=len))
+                raise FormulaError(
+                    f"`- {removed}` removes a term that is not among the {self.role}. For a "
+                    f"difference write `I(a - {removed})`; for a name with a hyphen, use backticks."
+                )
         return sorted(terms.values(), key=len)
 
     @cached_property
@@ -120,7 +127,7 @@ def _parse_formula(text: str) -> Formula:
 
 def parse_part(role: str, text: str) -> Part:
     """Read a list of terms that stands alone, such as the basis of a conditional effect."""
-    return _part(role, _tokens(_as_text(text)), text)
+    return _part(role, _tokens(_as_text(text).strip().removeprefix("~")), text)
 
 
 def parse_python(code: str) -> ast.Expression:
@@ -147,7 +154,7 @@ def _reading() -> Iterator[None]:
         problem = re.sub(r"\x1b\[[\d;]*m", "", str(error)).replace("\n\n", " In: ")
         raise FormulaError(
             f"The formula cannot be read. {problem}\n"
-            "Put a name with spaces or symbols in backticks."
+            "Put a name with spaces or symbols in backticks, and a comparison in `I()`."
         ) from None
 
 

@@ -51,4 +51,5 @@ def solve_quantiles(y: Floats, kappa: Floats, offsets: Floats) -> Estimate:
         * score.sum(axis=0)
         / sample.weigh(np.ones((len(y), 1))).sum()
     )
-    return Estimate(params, -score * (high - low) / (ends[1] - ends[0]) / weights.mean())
+    sparsity = (high - low) / (ends[1] - ends[0])
+    return Estimate(params, sample.even_out(-score * sparsity / weights.mean()))

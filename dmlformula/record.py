@@ -66,6 +66,7 @@ class Record:
     df: float
     seed: int
     facts: dict[str, str]
+    n_trimmed: int = 0
     diagnostics: Sequence[Diagnostic] = ()
     first_stages: Sequence[Instruments] = ()
     notes: Sequence[str] = ()

@@ -12,6 +12,7 @@ import pandas as pd
 from . import storage
 from .arrays import Floats
 from .caller import caller_scope, warn_caller
+from .design.cohorts import Staggered
 from .design.subgroups import Basis, Moderators, find_basis, find_groups
 from .diagnose import unstable, weak_groups
 from .errors import DMLWarning, OptionError, check_choice
@@ -168,11 +169,11 @@ class Results(Estimates):
         >>> import dmlformula as dml
         >>> data = dml.datasets.load_castle()
         >>> result = dml.did("l_homicide ~ post | 1", data, unit="sid", time="year")
-        >>> round(float(result.aggregate("event").overall.params.iloc[0]), 2)
-        0.11
+        >>> list(result.aggregate("group").params.index[:2])
+        ['group[2006]', 'group[2007]']
         """
         run = self._rows("aggregate", own=True)
-        if self._record.model != "did":
+        if not isinstance(run.design.layout, Staggered):
             raise OptionError("`aggregate` belongs to the results of `did`.")
         check_choice("by", by, AVERAGES)
         averages = Averages(run.design.layout, by)
@@ -192,7 +193,8 @@ class Results(Estimates):
         Effects by quantile, period or event time are drawn along that axis, with both. The
         group-time effects of ``did`` are drawn as their event study.
         """
-        cells = self._record.model == "did" and self._run is not None and not self._run.derived
+        run = self._run
+        cells = run and not run.derived and isinstance(run.design.layout, Staggered)
         return Estimates.plot(self.aggregate("event") if cells else self, ax, alpha, joint)
 
     def sensitivity(

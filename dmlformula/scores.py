@@ -79,7 +79,7 @@ class Estimate:
 
     def named(self, *names: str, **details: Any) -> "Estimate":
         """The same estimate with names for its parameters, and perhaps other attributes set."""
-        return replace(self, names=names, **details)
+        return replace(self, names=names or self.names, **details)
 
     def select(self, which: slice) -> "Estimate":
         """Some of the parameters."""
@@ -115,6 +115,19 @@ class Sample:
     def mean(self, values: Floats) -> Floats:
         """The weighted mean over the rows."""
         return np.average(values, axis=0, weights=self.weights)
+
+    def even_out(self, influence: Floats) -> Floats:
+        """Under DML1 every fold counts alike, so the rows of a small fold count for more.
+
+        Folds within 25% of each other keep the paper's pooled variance, which is then within 2%.
+        """
+        if self.fold is None:
+            return influence
+        mass = np.bincount(self.fold, self.weights)
+        filled = mass[mass > 0]
+        if filled.max() < 1.25 * filled.min():
+            return influence
+        return influence * (filled.mean() / np.where(mass > 0, mass, np.inf))[self.fold, None]
 
     def solve(self, solver: Callable[[Any], Floats]) -> Floats:
         """Solve on all rows or, under DML1, average the solutions of the folds."""
@@ -188,7 +201,7 @@ def solve_linear(y: Any, d: Any = 1.0, z: Any = 1.0) -> Estimate:
     resid = moment.y - d.dot(params)
     influence = (len(y) * pooled).dot(weighted.T)
     influence *= resid
-    return Estimate(params, influence.T, moments=(moment,), resid=resid)
+    return Estimate(params, sample.even_out(influence.T), moments=(moment,), resid=resid)
 
 
 def solve_nonlinear(
@@ -245,7 +258,8 @@ def solve_nonlinear(
         return found
 
     params = sample.solve(solve)
-    return Estimate(params, -values(params) @ invert(slope(params, slice(None))).T)
+    influence = -values(params) @ invert(slope(params, slice(None))).T
+    return Estimate(params, sample.even_out(influence))
 
 
 def invert(matrix: Floats) -> Floats:

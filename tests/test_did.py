@@ -243,3 +243,25 @@ def test_units_and_cells_that_cannot_be_used_are_named():
 def test_a_bad_call(data, options, message):
     with pytest.raises(dml.DMLError, match=message):
         dml.did("y ~ d | x1", data, learner="linear", **KEYS | options)
+
+
+def test_one_row_in_a_cohorts_base_period_shows_in_the_error():
+    cohort, time = np.repeat([[2, 2, 0, 0], [1, 2, 1, 2]], [1, 300, 300, 300], axis=1)
+    y = np.random.default_rng(0).standard_normal(901)
+    data = {"y": y, "d": time == cohort, "time": time, "cohort": cohort}
+    result = dml.did("y ~ d | 1", data, time="time", cohort="cohort")
+    assert result.bse.item() == pytest.approx(np.sqrt(1 + 3 / 300), rel=0.1)
+
+
+@pytest.mark.parametrize("control", ["never", "notyet"])
+def test_units_that_anticipate_a_treatment_beyond_the_data_are_not_compared_with(control):
+    cohort = DATA.cohort.mask(DATA.cohort == 0, np.where(DATA.unit % 2, 5, 9999))
+    data = DATA.assign(cohort=cohort)
+    moved = data.assign(y=data.y + 100 * ((cohort == 5) & (data.time == 4)))
+    options = {"cohort": "cohort", "anticipation": 1, "control": control}
+    assert_same(*(dml.did("y ~ d | 1", x, **KEYS, **options) for x in (moved, data)))
+
+
+def test_known_cannot_stand_for_every_cell():
+    with pytest.raises(dml.LearnerError, match="cannot stand for both"):
+        dml.did("y ~ d | x1", DATA, **KEYS, learner={"outcome": dml.Known("x2")})

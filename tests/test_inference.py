@@ -145,3 +145,12 @@ def test_a_joint_test_keeps_a_parameter_on_a_tiny_scale():
     tests = [result.wald_test("d = 0, x2 = 0") for result in (plain, scaled)]
     assert tests[1].statistic == pytest.approx(tests[0].statistic)
     assert scaled.f_test("d = 1").pvalue == pytest.approx(scaled.t_test("d = 1").pvalue)
+
+
+def test_dml1_counts_that_a_small_fold_weighs_more():
+    folds = np.repeat(range(4), [3000, 800, 100, 100])
+    x, d, u = np.random.default_rng(0).standard_normal((3, 4000))
+    result = dml.plr(
+        "y ~ d | x", {"y": d + u, "d": d, "x": x}, learner="linear", folds=folds, method="dml1"
+    )
+    assert result.bse["d"] == pytest.approx(np.sqrt(np.sum(1 / np.bincount(folds))) / 4, rel=0.2)

@@ -125,6 +125,7 @@ def test_clip_and_trim_follow_their_definitions(quiet):
     )
     assert trimmed.params["d"] == pytest.approx(kept.mean())
     assert trimmed.bse["d"] == pytest.approx(kept.std(ddof=0) / np.sqrt(len(kept)))
+    assert trimmed.nobs == len(kept)
     assert f"{400 - len(kept)} rows trimmed at 0.1" in str(trimmed.summary())
 
 

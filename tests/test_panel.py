@@ -79,7 +79,9 @@ def test_the_default_removes_nonlinear_confounding(approach):
     assert abs(result.params["d"] - 0.5) < 3 * result.bse["d"]
     assert within("y ~ d + x1 + x2 + x3 + EntityEffects + TimeEffects", data).params["d"] > 0.6
     assert result.folds().groupby(data.unit).nunique().max() == 1
-    assert len(result.gate("I(x1 > 0)").params) == 2
+    assert len(result.gate(data.unit % 2).params) == 2
+    with pytest.raises(dml.DataError, match="`x1` changes within units"):
+        result.gate("I(x1 > 0)")
 
 
 @pytest.mark.filterwarnings("ignore:::doubleml", "ignore::UserWarning")
@@ -190,9 +192,26 @@ def test_time_series_folds_are_consecutive_with_a_gap():
         (lambda f: f, {"hac": 60}, "too few for 5 folds"),
         (lambda f: f, {"hac": 2, "cluster": np.arange(400) // 10}, "cannot be combined"),
         (lambda f: f.assign(t=f.t.dt.year), {"hac": 2, "time": "t"}, "`1990` has several rows"),
+        (lambda f: f[::-1].set_index("t"), {"hac": 2}, "Sort the data by time"),
+        (lambda f: f[f.index % 3 > 0], {"hac": 2, "time": "t"}, "some periods have no row"),
         (lambda f: f[::-1], {"hac": 2, "time": "t"}, "Sort the data by time"),
     ],
 )
 def test_a_bad_time_series(change, options, message):
     with pytest.raises(dml.DMLError, match=message):
         dml.plr("y ~ d | x + lag(y)", change(series()), learner="linear", **options)
+
+
+@every_approach
+@pytest.mark.parametrize("periods", [8, 60])
+def test_staggered_entry_with_a_trending_control(approach, periods):
+    rng = np.random.default_rng(0)
+    unit, time = np.divmod(np.arange(300 * periods), periods)
+    entry = rng.integers(0, periods - 2, 300)[unit]
+    x = 8 * time / periods + rng.standard_normal(len(unit))
+    d = x + 16 * entry / periods + rng.standard_normal(len(unit))
+    y = d + x + 16 * entry / periods + rng.standard_normal(len(unit))
+    data = pd.DataFrame({"y": y, "d": d, "x": x, "unit": unit, "time": time})[time >= entry]
+    for learner in ("linear", "auto"):
+        result = dml.plpr("y ~ d | x", data, **KEYS, approach=approach, learner=learner, n_rep=1)
+        assert abs(result.params["d"] - 1) < 3 * result.bse["d"]

@@ -104,6 +104,8 @@ def build_design(
     notes = [f"Contrasts are against {arms.label(0)}."] if arms and d_names != (arms.name,) else []
     if zero := complete.sum() - len(kept):
         notes.append(f"{zero:,} rows of weight zero are left out.")
+    if borrowed := dict.fromkeys(name for x in terms.expressions.values() for name in x.borrowed):
+        notes.append(f"Not in the data, and taken from your own variables: {quoted(borrowed)}.")
     if redundant:
         notes.append(f"Left out as constant or as copies of other controls: {quoted(redundant)}.")
     design = Design(

@@ -4,7 +4,7 @@ Each check is cleared on a sample of rows where it can be: one row that breaks a
 proves that the relation does not hold.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,23 +14,19 @@ from scipy.special import gammaln
 
 from ..arrays import Controls, Floats, Ints
 from ..errors import (
-    ClusterWarning,
     DataError,
     DMLWarning,
     IdentificationError,
-    SmallSampleWarning,
     quoted,
 )
 from .design import Design
-from .redundant import spread_rows, standardised
+from .doubts import doubts
+from .redundant import row_codes, spread_rows, standardised
 
 EXACT = 1e-6
 """A share of variance left unexplained that is put down to rounding in the saved data."""
 SURPRISE = 25.0
 """A pattern is taken as real when chance would give it with a log probability below minus this."""
-FEW_CLUSTERS = 20
-SMALL_ARM = 10
-LEARNABLE_ARM = 5
 
 
 def check_design(
@@ -71,7 +67,7 @@ def check_design(
         for role, values, names in roles[1:]:
             _check_cells(role, values, names, design, factors)
     _check_cluster_dummies(design, factors)
-    return [*_few_clusters(design), *_small_arms(design, discrete), *_repeated_rows(design)]
+    return doubts(design, discrete)
 
 
 def check_variation(role: str, values: Floats, names: tuple[str, ...]) -> None:
@@ -197,15 +193,6 @@ def _residual_shares_wide(values: Floats, x: Controls) -> tuple[Floats, Floats]:
     return shares, directions
 
 
-def _mixed(columns: Floats) -> Floats:
-    """One number for each row, the same for rows that are identical and else almost never."""
-    mixed = np.zeros(len(columns))
-    weights = np.random.default_rng(0).uniform(1, 2, columns.shape[1])
-    for weight, column in zip(weights, columns.T, strict=True):
-        mixed += (column - column[0]) * (weight / (np.ptp(column[:1000]) or abs(column[0]) or 1))
-    return mixed
-
-
 def _check_cells(
     role: str, values: Floats, names: tuple[str, ...], design: Design, factors: Mapping[str, Ints]
 ) -> None:
@@ -221,7 +208,7 @@ def _check_cells(
     levels = {name: codes[rows] for name, codes in factors.items()}
     discrete = {design.x.names[j]: design.x.dense[rows, j] for j in few}
     for columns in filter(None, (levels, levels | discrete)):
-        cell = pd.factorize(_mixed(np.column_stack(list(columns.values())).astype(float)))[0]
+        cell = pd.factorize(row_codes(np.column_stack(list(columns.values())).astype(float)))[0]
         for name, target in zip(names, values[rows].T, strict=True):
             one = np.empty(cell.max() + 1)
             one[cell] = target
@@ -253,58 +240,3 @@ def _check_cluster_dummies(design: Design, factors: Mapping[str, Ints]) -> None:
                     f"`{cluster_name}`. Folds keep clusters whole, so no learner could estimate "
                     "their effects. Remove the control; `dml.plpr` removes fixed effects."
                 )
-
-
-def _few_clusters(design: Design) -> Iterator[DMLWarning]:
-    for name, count in zip(design.cluster_names, design.cluster_counts, strict=True):
-        if count < 3:
-            raise IdentificationError(
-                f"`{name}` has {count} cluster{'s' * (count > 1)}; a clustered standard error "
-                "needs at least 3, and a reliable one far more."
-            )
-        if count < FEW_CLUSTERS:
-            yield ClusterWarning(
-                f"`{name}` has only {count} clusters. With fewer than {FEW_CLUSTERS}, clustered "
-                "standard errors tend to be too small. Cluster at a finer level if that is valid."
-            )
-
-
-def _small_arms(design: Design, discrete: Sequence[str]) -> Iterator[DMLWarning]:
-    for role, arms in (("treatment", design.arms), ("instrument", design.instrument_arms)):
-        if arms is None or (design.panel and discrete):
-            continue
-        counts = [design.count_units(arms.rows(arm)) for arm in range(len(arms))]
-        count, least = min(counts), LEARNABLE_ARM if role in discrete else 2
-        found = f"The arm `{arms.label(counts.index(count))}` has only {design.units(count)}"
-        if count < min(least, *design.cluster_counts, design.n):
-            raise IdentificationError(
-                f"{found}, too few to learn from: this model needs at least {least}. "
-                "Merge it with another arm, or drop it."
-            )
-        if count < min(SMALL_ARM, *design.cluster_counts, design.n):
-            yield SmallSampleWarning(
-                f"{found}. With fewer than {SMALL_ARM}, standard errors tend to be too small. "
-                "Merge it with another arm if that makes sense."
-            )
-
-
-def _repeated_rows(design: Design) -> Iterator[DMLWarning]:
-    if design.clusters:
-        return
-    outcomes = np.count_nonzero(np.diff(np.sort(design.y))) + 1
-    if outcomes > 0.9 * design.n or outcomes < max(20, design.n / 1000):
-        return
-    rest, y = _mixed(design.d) + np.sqrt(3) * _mixed(design.z), np.pi * _mixed(design.y[:, None])
-    rest += np.sqrt(2) * _mixed(design.x.dense[:, :20])
-    if design.x.sparse is not None:
-        rest += design.x.sparse @ np.random.default_rng(0).random(design.x.sparse.shape[1])
-    distinct = np.count_nonzero(np.diff(np.sort(rest + y))) + 1
-    if distinct > 0.9 * design.n or outcomes < 0.1 * distinct:
-        return
-    # With coarse variables, some rows agree by chance: as many as do with shuffled outcomes.
-    if distinct < 0.9 * len(np.unique(rest + np.random.default_rng(0).permutation(y))):
-        yield ClusterWarning(
-            f"{design.n - distinct:,} of {design.n:,} rows repeat another row in every variable. "
-            "If they are copies, the standard errors are too small and the learners see their "
-            "held-out rows. Drop the copies, or pass `cluster=` with the original row's identifier."
-        )

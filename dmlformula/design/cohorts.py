@@ -10,9 +10,10 @@ import pandas as pd
 from ..arrays import Controls, Floats, Ints, Mask
 from ..errors import DataError, IdentificationError, OptionError, SmallSampleWarning, quoted
 from ..limits import MAX_CELLS, check_size
-from .checks import SMALL_ARM
 from .design import Design
-from .panel import by_unit_and_time, period_label, periods_of
+from .doubts import SMALL_ARM
+from .panel import by_unit_and_time
+from .periods import period_label, periods_of, uneven
 
 NEVER = np.iinfo(np.int32).max
 """The cohort of a unit that is not treated in any period of the data."""
@@ -48,6 +49,21 @@ class Cell(NamedTuple):
     treated: Group
     comparisons: list[Comparison]
     controls: Controls
+
+    @property
+    def own_groups(self) -> list[Group]:
+        """The cohort's rows: now and, with repeated cross-sections, in the base period."""
+        return [self.treated, *(comparison.group for comparison in self.comparisons[:-2])]
+
+    @property
+    def other_groups(self) -> list[Group]:
+        """The comparison units' rows, likewise."""
+        return [comparison.group for comparison in self.comparisons[-2:]]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the cohort has too few units here to show its own variance."""
+        return any(group.is_small for group in self.own_groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,15 +119,18 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
         else:
             skipped.setdefault(found, []).append(f"ATT({layout.label(g)}, {layout.label(t)})")
     if not any(cell.period >= cell.cohort for cell in layout.cells):
-        advice = " Try `control='notyet'`." * (control == "never" and NEVER not in cohort)
+        advice = " Try `control='notyet'`." * bool(
+            control == "never" and cohort.max() < len(periods)
+        )
         raise IdentificationError(
             "There is no comparison group: no cohort has both a period before its treatment and "
             f"two or more {'never-treated' if control == 'never' else 'untreated'} units to be "
-            f"compared with.{advice}"
+            f"compared with.{advice} Every distinct value of `time` counts as a period."
         )
     early = (cohort <= anticipation) & (cohort >= 0)
-    small = dict.fromkeys(layout.label(c.cohort) for c in layout.cells if c.treated.is_small)
+    small = dict.fromkeys(layout.label(c.cohort) for c in layout.cells if c.is_small)
     design = design.noting(
+        "The periods are unevenly spaced; event time counts periods of the data." * uneven(periods),
         *(
             f"Not estimated, as they have {reason}: {quoted(cells)}."
             for reason, cells in skipped.items()
@@ -125,6 +144,7 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
     return replace(
         design,
         layout=layout,
+        other_controls=design.other_controls | {f"period {t}": x for t, x in enumerate(controls)},
         strata=pd.factorize(cohort if is_panel else cohort.astype(np.int64) * len(periods) + time)[
             0
         ],
@@ -134,7 +154,7 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
 
 
 def _given_cohorts(design: Design, given: Any, time: Ints, periods: pd.Index) -> Ints:
-    """Number the user's first treated periods; 0, missing or too late is never."""
+    """Number the user's first treated periods; 0 or missing is never."""
     column = design.source.variable("cohort", given)
     first = column.read(design.rows)
     number = periods.get_indexer(first.astype(object) if column.is_categorical else first)
@@ -146,7 +166,12 @@ def _given_cohorts(design: Design, given: Any, time: Ints, periods: pd.Index) ->
     treated = design.d[:, 0] == 1
     if first.dtype.kind == "f" and not treated[first == 0].any():
         number[first == 0] = -1
-    cohort = np.where((number < 0) | (number >= len(periods)), NEVER, number)
+    late = number >= len(periods)
+    if late.any() and periods.dtype.kind in "iufM" and len(periods) > 1:
+        # How far beyond the data a cohort starts decides whether it anticipates within them.
+        steps = ((first[late] - periods[-1]) / (periods[-1] - periods[-2])).to_numpy(dtype=float)
+        number[late] += np.clip(np.round(steps) - 1, 0, 10_000).astype(int)
+    cohort = np.where(number < 0, NEVER, number)
     if (wrong := np.flatnonzero(treated != (time >= cohort))).size:
         raise DataError(
             f"`{design.treatments[0]}` must be 1 exactly from the period in `{column.name}` on, "
@@ -210,7 +235,11 @@ def _varies(x: Controls, first: Ints) -> bool:
 
 def _schedule(layout: Staggered, base: str) -> Iterator[tuple[int, int, int]]:
     """Each cohort and period, with its base period."""
-    cohorts = [g for g in np.unique(layout.cohort).tolist() if layout.anticipation < g < NEVER]
+    cohorts = [
+        g
+        for g in np.unique(layout.cohort).tolist()
+        if layout.anticipation < g < len(layout.periods)
+    ]
     count = len(cohorts) * (len(layout.periods) - 1)
     if count > MAX_CELLS:
         raise DataError(
@@ -243,9 +272,10 @@ class _Finder:
         """A cell, or what it lacks."""
         layout, seen = self._layout, self._seen
         own, horizon = layout.cohort == g, max(t, b) + layout.anticipation
-        others, name, cohort = layout.cohort == NEVER, "never treated", f"cohort {layout.label(g)}"
-        if self._control == "notyet":
-            others, name = (layout.cohort > horizon) & ~own, "not yet treated"
+        others, name = (layout.cohort > horizon) & ~own, "not yet treated"
+        cohort = f"cohort {layout.label(g)}"
+        if self._control == "never":
+            others, name = others & (layout.cohort >= len(layout.periods)), "never treated"
         if layout.outcomes is not None:
             both = seen[t] & seen[b]
             treated, sides = (
@@ -272,7 +302,7 @@ class _Finder:
 
 
 def _small_comparison(design: Design, layout: Staggered) -> Iterator[SmallSampleWarning]:
-    counts = [cell.comparisons[-1].group.size for cell in layout.cells]
+    counts = [min(group.size for group in cell.other_groups) for cell in layout.cells]
     if few := sum(count < SMALL_ARM for count in counts):
         yield SmallSampleWarning(
             f"{few:,} of {len(counts):,} effects are compared with under {SMALL_ARM} units "

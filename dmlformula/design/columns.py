@@ -164,8 +164,9 @@ def check_finite(name: str, values: np.ndarray) -> None:
         )
     if count := np.isnan(values).sum():
         raise DataError(
-            f"`{name}` is undefined (NaN) in {count:,} rows whose inputs are not missing, as the "
-            "logarithm of a negative number is. Drop those rows, or change the transform."
+            f"`{name}` is undefined (NaN) in {count:,} rows whose inputs are not missing, as is "
+            "the logarithm of a negative number or a value outside all bins. Drop those rows, or "
+            "change the transform."
         )
     raise DataError(
         f"`{name}` is too large to compute with ({np.abs(values).max():.1e}). Rescale it."

@@ -85,6 +85,8 @@ class Design:
     """For a time series, the lags of its Newey-West variance and the rows' ascending periods."""
     strata: Ints | None = None
     """What to stratify the folds on, if not on the discrete treatments and instruments."""
+    unit_rows: tuple[Ints, Ints] | None = None
+    """Where fixed effects were removed: the user's rows that went in, sorted, and their units."""
     layout: Any = None
     """What a panel model's score needs to know about the rows."""
     n_used: int | None = None
@@ -104,7 +106,8 @@ class Design:
         return tuple(int(cluster.max()) + 1 for cluster in self.clusters)
 
     def take(self, rows: Ints) -> "Design":
-        """The design on some of its rows, in that order."""
+        """The design on some of its rows, in that order. A model adds its own layout after this."""
+        assert self.layout is None and self.times is None and self.strata is None
         arms = (
             arm and replace(arm, code=arm.code[rows]) for arm in (self.arms, self.instrument_arms)
         )

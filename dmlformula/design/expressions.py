@@ -52,6 +52,8 @@ class Expression(ast.NodeTransformer):
         The variables that it reads, in the order written.
     variables : list of str
         The same, except that a lag counts as a variable of its own.
+    borrowed : list of str
+        Those of them that are the caller's variables and not columns.
     constants : dict
         The caller's functions and constants that it uses.
     state : dict
@@ -61,6 +63,7 @@ class Expression(ast.NodeTransformer):
     def __init__(self, factor: Factor, source: Source, scope: Mapping[str, Any]) -> None:
         self.label: str = factor.expr
         self.constants: dict[str, Any] = {}
+        self.borrowed: list[str] = []
         self.state: dict[str, Any] = {}
         self._source, self._scope = source, scope
         self._inputs: dict[str, list[Column]] = {}
@@ -141,9 +144,8 @@ class Expression(ast.NodeTransformer):
         if callable(own) and not str(getattr(own, "__module__", "")).startswith("patsy"):
             self.constants[name] = own
         elif name not in FUNCTIONS and not hasattr(builtins, name):
-            raise FormulaError(
-                f"`{name}` in `{self.label}` is not a known function.{suggest(name, FUNCTIONS)}"
-            )
+            nearest = suggest("C" if name in ("i", "factor") else name, FUNCTIONS)
+            raise FormulaError(f"`{name}` in `{self.label}` is not a known function.{nearest}")
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(argument) for argument in node.keywords]
         if name == "C" and name not in self.constants and node.args:
@@ -195,6 +197,7 @@ class Expression(ast.NodeTransformer):
         if not array_like or len(own) < len(self._source):
             return None
         values = self._source.aligned(name, own)
+        self.borrowed.append(name)
         if values.ndim == 1:
             return self._input([Column(name, values)])
         return self._input([Column(f"{name}[{k}]", v) for k, v in pd.DataFrame(values).items()])

@@ -1,4 +1,4 @@
-"""Rows indexed by time or by unit and time: their checks, and the removal of fixed effects."""
+"""Rows indexed by unit and time: their checks, and the removal of fixed effects."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,76 +10,15 @@ import pandas as pd
 from scipy import sparse
 
 from ..arrays import Controls, Floats, Ints
-from ..errors import DataError, FormulaError, IdentificationError, OptionError
-from ..options import check_whole
+from ..errors import DataError, FormulaError, IdentificationError
 from .checks import check_span, check_variation
 from .design import Design
 from .matrix import Matrix
+from .periods import period_label, periods_of
 from .redundant import without_redundant
 
 PERIOD_DUMMIES = 50
 """Up to this many periods, learners see a dummy for each; beyond, the period's number."""
-
-
-def periods_of(design: Design) -> tuple[Ints, pd.Index]:
-    """Each row's period, numbered among all that the data have, and those periods."""
-    time = design.panel["time"]
-    periods = time.categories
-    if not time.ordered:
-        if all(isinstance(period, str) for period in periods):
-            periods = _read_periods(periods)
-        order = periods.argsort()
-        time, periods = time.reorder_categories(time.categories[order]), periods[order]
-    return time.codes.astype(np.int64), periods
-
-
-def _read_periods(labels: pd.Index) -> pd.Index:
-    """Text that is unmistakably numbers, or dates with the year first."""
-    numbers = pd.to_numeric(labels, errors="coerce")
-    if not numbers.isna().any():
-        return numbers
-    if labels.str.fullmatch(r"\d{4}(-\d\d(-\d\d)?|-?[Qq][1-4])").all():
-        return labels
-    raise DataError(
-        f"The periods are text, such as `{labels[0]}`, whose order is unclear. Convert `time` to "
-        "numbers, to dates with `pandas.to_datetime`, or to an ordered categorical."
-    )
-
-
-def period_label(period: Any) -> str:
-    """A period as it is shown; a date loses its time of midnight."""
-    return str(period).removesuffix(" 00:00:00")
-
-
-def serial(lags: int | None, time: Any) -> dict[str, Any]:
-    """What a model needs to take its rows as a time series, if the user asks for that."""
-    if lags is None:
-        if time is not None:
-            raise OptionError(
-                "`time` orders a time series, and needs `hac=`. For a panel see `dml.plpr`."
-            )
-        return {}
-    check_whole("hac", lags, 0, 10_000)
-    return {"panel": {} if time is None else {"time": time}, "reshape": partial(_in_order, lags)}
-
-
-def _in_order(lags: int, design: Design) -> Design:
-    if design.clusters:
-        raise OptionError("`hac` and `cluster` cannot be combined; choose one.")
-    if lags >= design.n:
-        raise OptionError(f"`hac={lags}` needs more than {design.n:,} periods.")
-    times = periods_of(design)[0] if design.panel else design.rows
-    order = np.argsort(times, kind="stable")
-    if (repeated := np.flatnonzero(np.diff(times[order]) == 0)).size:
-        raise DataError(
-            f"The period `{period_label(design.panel['time'][order[repeated[0]]])}` has several "
-            "rows, but `hac` is for one time series. For a panel use `cluster=` or `dml.plpr`."
-        )
-    if design.shifted and (np.diff(times) < 0).any():
-        raise DataError(
-            f"`{design.shifted[0]}` reads neighbouring rows. Sort the data by time first."
-        )
-    return replace(design.take(order), lags=lags, times=times[order])
 
 
 def by_unit_and_time(design: Design) -> Design:
@@ -143,7 +82,7 @@ def fixed_effects(approach: str, time_effects: bool, design: Design) -> Design:
     if np.count_nonzero(np.diff(unit[used], prepend=-1)) < 3:
         raise DataError(
             f"Fewer than 3 units have two {'consecutive ' * (approach == 'fd')}periods. Check "
-            "`unit` and `time`."
+            "`unit` and `time`: every distinct value of `time` counts as a period."
         )
     levels, rows = design, np.flatnonzero(follows if approach == "fd" else used)
     design, alone = design.take(rows), np.sum(~used)
@@ -156,10 +95,16 @@ def fixed_effects(approach: str, time_effects: bool, design: Design) -> Design:
         views[" (lag)"] = lambda x: x[rows - 1]
     else:
         means = _averager(unit, np.ones(len(rows)) if design.weights is None else design.weights)
+        weights, balanced = design.weights, len(rows) == (unit.max() + 1) * (time.max() + 1)
         if approach == "cre":
             views[" (unit mean)"] = lambda x: (means @ x[rows])[unit]
-        else:
-            views[" (demeaned)"] = lambda x: x[rows] - (means @ x[rows])[unit]
+        # In an unbalanced panel, unit means and period dummies do not add up to both demeanings.
+        if approach == "within" or (time_effects and not (balanced and weights is None)):
+            views[" (demeaned)"] = lambda x: (
+                x[rows] - (means @ x[rows])[unit]
+                if sparse.issparse(x)
+                else absorb(x[rows], effects, weights)
+            )
     left = absorb(targets, effects, design.weights)
     x = design.x.dense - levels.x.dense[rows - 1] if approach == "fd" else design.x.dense
     _check_identified(levels, left, absorb(x, effects, design.weights))
@@ -174,6 +119,7 @@ def fixed_effects(approach: str, time_effects: bool, design: Design) -> Design:
         other_controls={formula: extend(x) for formula, x in levels.other_controls.items()},
         arms=None,
         layout=effects,
+        unit_rows=(levels.rows, levels.panel["unit"].codes),
     ).noting(
         f"Observations are first differences, from {used.sum():,} rows." * (approach == "fd"),
         f"{alone:,} rows have no {partner} period of their unit and are left out." * bool(alone),
@@ -213,7 +159,7 @@ def _extended(views: dict[str, Callable[[Any], Any]], time: Ints | None, x: Cont
         names += [name + suffix for suffix in views for name in x.names[count:]]
     dense = np.concatenate([block.T for block in blocks], dtype=float).T
     # Demeaning a control that is constant within units leaves rounding, which must not be learned.
-    for j in range(count):
-        if np.abs(dense[:, count + j]).max() < 1e-12 * np.abs(dense[:, j]).max():
-            dense[:, count + j] = 0.0
+    for j in range(count, count * len(views)):
+        if np.abs(dense[:, j]).max() < 1e-12 * np.abs(dense[:, j % count]).max():
+            dense[:, j] = 0.0
     return without_redundant(Matrix(np.asfortranarray(dense), dummies, names, []))[0]

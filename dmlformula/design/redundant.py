@@ -78,3 +78,12 @@ def _alike(marks: Floats) -> list[Ints]:
     apart = np.diff(marks[order]) > 1e-6
     groups = [] if apart.all() else np.split(order, np.flatnonzero(apart) + 1)
     return [group for group in groups if len(group) > 1]
+
+
+def row_codes(columns: Floats) -> Floats:
+    """One number for each row, the same for rows that are identical and else almost never."""
+    mixed = np.zeros(len(columns))
+    weights = np.random.default_rng(0).uniform(1, 2, columns.shape[1])
+    for weight, column in zip(weights, columns.T, strict=True):
+        mixed += (column - column[0]) * (weight / (np.ptp(column[:1000]) or abs(column[0]) or 1))
+    return mixed

@@ -105,6 +105,8 @@ class Source:
     def unknown(self, name: str) -> FormulaError:
         """The error for a name that is not a column, with the likely reason."""
         problem = f"`{name}` is not a column of the data."
+        if name.startswith("i.") and name[2:] in self:
+            return FormulaError(f"{problem} For its dummies write `C({name[2:]})`.")
         for header in self.names:
             for separator in ";\t|, ":
                 pieces = [piece.strip("\"' ") for piece in header.split(separator)]

@@ -23,9 +23,10 @@ from ..errors import (
 )
 from ..formula import Term, parse_part
 from ..limits import MAX_PARAMETERS, check_size
-from .checks import SMALL_ARM, check_variation
+from .checks import check_variation
 from .columns import Column, Rows
 from .design import Design
+from .doubts import SMALL_ARM
 from .expressions import Categories, Value, missing_rows
 from .matrix import build_matrix
 from .redundant import spread_rows
@@ -47,6 +48,15 @@ class Moderators:
 
 
 def _present(design: Design, columns: list[Column]) -> Mask:
+    """The rows in which the moderators have values."""
+    for column in columns if design.unit_rows else ():
+        rows, unit = design.unit_rows or ()
+        if np.diff(column.labels(slice(None)).codes[rows])[np.diff(unit) == 0].any():
+            # The change in b·D is not b times the change in D.
+            raise DataError(
+                f"`{column.name}` changes within units, so the effects by it cannot come from this "
+                f"fit. Refit with the treatments `d + d:{column.name}`."
+            )
     present = np.ones(design.n, dtype=bool)
     for gaps in missing_rows(columns).values():
         present &= ~gaps[design.rows]

@@ -1,5 +1,6 @@
 """Evaluating the parts of a formula on a frame, each factor once."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,9 @@ from ..formula import Part, Term
 from .columns import OFF, Column, Rows
 from .expressions import Categories, Expression, Value
 from .source import Source
+
+_NOTHING = {"none", "pre", "before", "nein", "non"}
+_NEGATIONS = ("not ", "non", "non-", "non ", "no ", "un", "in", "never ")
 
 
 class Terms:
@@ -49,10 +53,15 @@ def labels_of(terms: Sequence[Term]) -> list[str]:
 
 
 def untreated_first(value: Value) -> Value:
-    """Make a level such as "no" or "control" the reference, unless the user chose one."""
+    """Make a level such as "no" or "not enrolled" the reference, unless the user chose one."""
     if not isinstance(value, Categories) or value.contrast is not None:
         return value
-    levels = sorted(value.labels.categories, key=lambda level: str(level).casefold() not in OFF)
+    words = {
+        level: re.sub(r"^\d+[.:)]? ", "", str(level).casefold())
+        for level in value.labels.categories
+    }
+    negations = {prefix + word for word in words.values() for prefix in _NEGATIONS}
+    levels = sorted(words, key=lambda level: words[level] not in OFF | _NOTHING | negations)
     return replace(value, labels=value.labels.reorder_categories(levels))
 
 

@@ -114,12 +114,13 @@ def _borrowed_variance(design: Design, influence: Floats) -> Floats:
         return mass / mass.sum()
 
     borrowed = np.zeros((len(cells), len(cells)))
-    for g in {cell.cohort for cell in cells if cell.treated.is_small}:
-        own = [j for j, cell in enumerate(cells) if cell.cohort == g and cell.treated.is_small]
+    for g in {cell.cohort for cell in cells if cell.is_small}:
+        own = [j for j, cell in enumerate(cells) if cell.cohort == g and cell.is_small]
         factors = []
         for j in own:
-            a, others = shares(cells[j].treated.rows), shares(cells[j].comparisons[-1].group.rows)
-            factors.append(np.sqrt((2 * np.sum(a**3) - (a @ a) ** 2) / (others @ others)))
+            small = (shares(group.rows) for group in cells[j].own_groups if group.is_small)
+            shown = sum(np.sum(shares(group.rows) ** 2) for group in cells[j].other_groups)
+            factors.append(np.sqrt(sum(2 * np.sum(a**3) - (a @ a) ** 2 for a in small) / shown))
         compared = influence[:, own] * (cohort != g)[:, None] * factors
         borrowed[np.ix_(own, own)] = Dependence(design.clusters[:1]).covariance(compared)
     return borrowed

@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Floats
 from ..crossfit import CrossFit
 from ..design import Design
-from ..design.panel import serial
+from ..design.periods import serial
 from ..engine import Model, fit_model
 from ..errors import check_choice
 from ..nuisances import mean_of

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..arrays import Floats
-from ..crossfit import CrossFit
+from ..crossfit import CrossFit, floors
 from ..design import Arms, Design
 from ..diagnose import WEAK_F
 from ..engine import Model, fit_model
@@ -52,7 +52,10 @@ def quantile_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
 
 def _nested_propensities(role: str, arms: Arms, fit: CrossFit) -> list[Floats]:
     """For each fold, propensities cross-fitted inside its training part; infinite outside it."""
-    folds, floor = fit.folds, fit.options.clip or 1e-6
+    folds, floor = (
+        fit.folds,
+        floors(fit.options.clip or 1e-6, np.bincount(arms.code) / len(arms.code)),
+    )
     if len(folds) in (2, 4) and (len(folds) == 2 or len(fit.design.clusters) == 2):
         raise OptionError("`qte` splits each training part again, and needs at least 3 folds.")
     parts = [cells[folds.cell] for cells in folds.train]
@@ -60,9 +63,8 @@ def _nested_propensities(role: str, arms: Arms, fit: CrossFit) -> list[Floats]:
     fitted = fit.each(
         probability_of(role, arms.rows(1), within=part, name=next(names)) for part in parts
     )
-    floor *= min(1, 10 * np.bincount(arms.code).min() / len(arms.code))
     return [
-        np.where(part, np.array([1 - m, m]).clip(floor), np.inf).T
+        np.where(part, np.array([1 - m, m]).clip(floor[:, None]), np.inf).T
         for part, m in zip(parts, fitted, strict=True)
     ]
 

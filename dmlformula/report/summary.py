@@ -52,6 +52,8 @@ def summarise(record: Record, table: pd.DataFrame, further: dict[str, str]) -> S
     dropped = (
         f"{record.n_missing:,} dropped for missing values" if record.n_missing else "none dropped"
     )
+    if record.n_trimmed:
+        dropped = f"{record.n_trimmed:,} trimmed, {record.n_missing:,} dropped for missing values"
     facts = {
         "Outcome": record.outcome,
         "Estimand": record.facts["Estimand"],

@@ -48,7 +48,7 @@ def table(
     labels : dict
         Other text for any parameter, outcome or column. Parameters with one label share a row.
     keep : list of str
-        Show only these parameters, in this order.
+        Show only these parameters, in this order. ``"d"`` also keeps ``d[T.yes]``.
     digits : int
         Decimals. By default each row shows three figures of its smallest standard error.
     title : str
@@ -120,9 +120,12 @@ def _cells(
     }
     names = list(dict.fromkeys(name for frame in frames.values() for name in frame.index))
     cells: dict[str, dict[str, tuple[float, float, float]]] = {}
-    for name in keep or names:
-        if name not in names:
+    for name in keep or ():
+        if name not in {x for whole in names for x in (whole, whole.split("[")[0])}:
             raise OptionError(f"No result has a parameter `{name}`.{suggest(name, names)}")
+    for name in (
+        [x for kept in keep for x in names if kept in (x, x.split("[")[0])] if keep else names
+    ):
         row = cells.setdefault(renames.get(name, name), {})
         for column, frame in frames.items():
             if name in frame.index:

@@ -34,7 +34,7 @@ def test_statas_value_labels(model):
         y=(DATA.y > 2).astype(int), z=2 - DATA.z, g=DATA.g.astype("category").cat.codes
     )
     labels = {
-        "y": {0: "poor", 1: "not poor"},
+        "y": {0: "poor", 1: "rich"},
         "d": {0: "not eligible", 1: "eligible"},
         "z": {1: "Yes", 2: "No"},
         "g": {0: "east", 1: "north"},
@@ -44,7 +44,7 @@ def test_statas_value_labels(model):
     result = fit(model, pd.read_stata(file))
     assert_same(result, fit(model, DATA.assign(y=coded.y)))
     assert (result.model.endog_names, result.model.exog_names) == (
-        "y[T.not poor]",
+        "y[T.rich]",
         ["d[T.eligible]"],
     )
 

@@ -200,6 +200,9 @@ CODINGS = [
     ("Control", "Treatment"),
     ("FALSE", "TRUE"),
     ("a", "b"),
+    ("Not enrolled", "Enrolled"),
+    ("ineligible", "eligible"),
+    ("2. No", "1. Yes"),
 ]
 
 

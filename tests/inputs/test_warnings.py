@@ -107,6 +107,34 @@ def test_repeated_rows(model, copies):
     )
 
 
+@every_model
+def test_rows_repeated_by_a_merge_that_added_a_control(model):
+    merged = pd.concat([DATA.assign(k=k) for k in range(3)])
+    warned(
+        dml.ClusterWarning, "repeat another row in the outcome and `x1`", model, merged, x="x1 + k"
+    )
+
+
+@pytest.mark.parametrize(
+    ("column", "code"), [("d", 9), ("d", -9), ("x1", -999), ("y", 99999), ("age", 998)]
+)
+def test_a_numeric_code_for_missing_values(column, code):
+    coded = DATA.assign(**{column: DATA[column].mask(DATA.index % 20 == 0, code)})
+    warned(dml.DataWarning, f"`{column}` is {code} in 5.0% of the rows", "plr", coded)
+
+
+@every_model
+def test_a_near_copy_of_the_outcome(model):
+    warned(dml.DataWarning, "all but perfectly", model, DATA.assign(x2=DATA.y + 0.005 * NOISE))
+
+
+def test_one_dominant_weight_and_a_lag_across_clusters():
+    warned(
+        dml.SmallSampleWarning, "count as 1.0", "plr", DATA, weights=np.where(DATA.index, 1, 1e5)
+    )
+    warned(dml.DataWarning, "from one cluster", "plr", DATA, x="lag(y)", cluster=DATA.index // 10)
+
+
 def usual_fit(name, **options):
     """Run the call that ``describe`` gives. Any warning fails the test."""
     call = next(x for x in dml.datasets.describe(name).splitlines() if x.startswith("Usual call"))

@@ -1,0 +1,96 @@
+"""Periods and their order, and the rows of one time series."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import Ints
+from ..errors import DataError, OptionError
+from ..options import check_whole
+from .design import Design
+
+
+def periods_of(design: Design) -> tuple[Ints, pd.Index]:
+    """Each row's period, numbered among all that the data have, and those periods."""
+    time = design.panel["time"]
+    periods = time.categories
+    if not time.ordered:
+        if all(isinstance(period, str) for period in periods):
+            periods = _read_periods(periods)
+        order = periods.argsort()
+        time, periods = time.reorder_categories(time.categories[order]), periods[order]
+    return time.codes.astype(np.int64), periods
+
+
+def _read_periods(labels: pd.Index) -> pd.Index:
+    """Text that is unmistakably numbers, or dates with the year first."""
+    numbers = pd.to_numeric(labels, errors="coerce")
+    if not numbers.isna().any():
+        return numbers
+    if labels.str.fullmatch(r"\d{4}(-\d\d(-\d\d)?|-?[Qq][1-4])").all():
+        return labels
+    raise DataError(
+        f"The periods are text, such as `{labels[0]}`, whose order is unclear. Convert `time` to "
+        "numbers, to dates with `pandas.to_datetime`, or to an ordered categorical."
+    )
+
+
+def period_label(period: Any) -> str:
+    """A period as it is shown; a date loses its time of midnight."""
+    return str(period).removesuffix(" 00:00:00")
+
+
+def uneven(periods: pd.Index) -> bool:
+    """Whether some period seems to be absent. Days may skip a long weekend."""
+    if periods.dtype.kind not in "iufM" or len(periods) < 3:
+        return False
+    steps = np.diff(periods) if periods.dtype.kind != "M" else (periods[1:] - periods[:-1]).days
+    usual = np.min(steps)
+    return bool(np.max(steps) > max(1.5 * usual, 7 * (periods.dtype.kind == "M")))
+
+
+def serial(lags: int | None, time: Any) -> dict[str, Any]:
+    """What a model needs to take its rows as a time series, if the user asks for that."""
+    if lags is None:
+        if time is not None:
+            raise OptionError(
+                "`time` orders a time series, and needs `hac=`. For a panel see `dml.plpr`."
+            )
+        return {}
+    check_whole("hac", lags, 0, 10_000)
+    return {"panel": {} if time is None else {"time": time}, "reshape": partial(_in_order, lags)}
+
+
+def _in_order(lags: int, design: Design) -> Design:
+    if design.clusters:
+        raise OptionError("`hac` and `cluster` cannot be combined; choose one.")
+    if lags >= design.n:
+        raise OptionError(f"`hac={lags}` needs more than {design.n:,} periods.")
+    times = periods_of(design)[0] if design.panel else design.rows
+    order = np.argsort(times, kind="stable")
+    if (repeated := np.flatnonzero(np.diff(times[order]) == 0)).size:
+        raise DataError(
+            f"The period `{period_label(design.panel['time'][order[repeated[0]]])}` has several "
+            "rows, but `hac` is for one time series. For a panel use `cluster=` or `dml.plpr`."
+        )
+    index = design.source.index
+    dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) and not design.panel
+    if design.shifted and (
+        (np.diff(times) < 0).any() or (dated and not index.is_monotonic_increasing)
+    ):
+        raise DataError(
+            f"`{design.shifted[0]}` reads neighbouring rows. Sort the data by time first."
+        )
+    if (
+        design.shifted
+        and (dated or design.panel)
+        and uneven(index if dated else periods_of(design)[1])
+    ):
+        raise DataError(
+            f"`{design.shifted[0]}` reads neighbouring rows, but some periods have no row. Add "
+            "empty rows for them, for example with `reindex`, or make the lag a column first."
+        )
+    return replace(design.take(order), lags=lags, times=times[order])
