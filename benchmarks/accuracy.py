@@ -18,16 +18,16 @@ import dmlformula as dml
 lasso = make_pipeline(StandardScaler(), peers.lasso(None))
 logit = make_pipeline(StandardScaler(), peers.logistic_lasso(None))
 lightgbm = peers.lightgbm(None, num_leaves=8, **BOOSTING)
-FEW = FOREST | {"n_estimators": 30}
+FEW = FOREST | {"n_estimators": 10}
 
 # Title, data, model, splits, our learner, the reference.
 CASES = [
     ("Lasso, 401(k), 275 columns", lambda: pension(DICTIONARY), dml.plr, 3, "lasso", lasso),
-    ("Lasso, 200,000 x 50", lambda: simulated(200_000, 50), dml.plr, 1, "lasso", lasso),
-    ("Lasso, 500 x 5,000", lambda: simulated(500, 5000), dml.plr, 2, "lasso", lasso),
+    ("Lasso, 100,000 x 50", lambda: simulated(100_000, 50), dml.plr, 1, "lasso", lasso),
+    ("Lasso, 500 x 5,000", lambda: simulated(500, 5000), dml.plr, 1, "lasso", lasso),
     (
-        "Lasso, 20,000 rows, 300 levels",
-        lambda: with_factor(20_000, 300),
+        "Lasso, 10,000 rows, 150 levels",
+        lambda: with_factor(10_000, 150),
         dml.plr,
         1,
         "lasso",
@@ -43,7 +43,7 @@ CASES = [
     ),
     ("Forest, 401(k)", pension, dml.plr, 3, dml.Forest(**FOREST), peers.forest(None, **FOREST)),
     (
-        "Forest, 100,000 x 20, 30 trees",
+        "Forest, 100,000 x 20, 10 trees",
         lambda: simulated(10**5, 20),
         dml.plr,
         1,

@@ -66,7 +66,7 @@ def rows():
     problems = [simulated(10**k, 20) for k in (4, 5, 6)]
     forest = dml.Forest(**FOREST | {"n_estimators": 8})
     for learner in ("linear", "lasso", "rlasso", forest, boosting(n_estimators=30), "auto"):
-        times = [best_time(ours(learner)(problem), 0.5) for problem in problems]
+        times = [best_time(ours(learner)(problem), 1) for problem in problems]
         growth = ", ".join(f"{x:.1f}x" for x in np.divide(times[1:], times[:-1]))
         name = getattr(learner, "name", learner)
         print(f"{name}, 10^4 to 10^6 rows: {np.round(times, 3)} s; {growth}")

@@ -314,7 +314,7 @@ class Estimates:
             [r.axes[along[0]], r.params, self.conf_int(alpha), self.conf_int(alpha, True)]
         )
         line = pd.DataFrame(limits, columns=["x", "effect", "lower", "upper", "low", "high"])
-        sides = dict(list(line.groupby(np.where(line["x"] < 0, "Before", "After"))))
+        sides = dict(list(line.groupby(np.where(line["x"] < 0, "Before", "After"), sort=False)))
         return plots.curves(
             sides if along == ["Event time"] else {"": line},
             along[0],

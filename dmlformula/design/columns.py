@@ -1,6 +1,7 @@
 """One column as people store it, read as numbers or as labels."""
 
 import re
+import unicodedata
 from functools import cached_property
 from typing import Any
 
@@ -143,12 +144,13 @@ class Column:
                 f"`{self.name}` has cells that read {quoted(marks)}, which may stand for missing "
                 f"values. If they do, replace them with NaN. {keep}"
             )
-        folded = levels.str.casefold()
+        folded = levels.str.normalize("NFKC").str.casefold().str.rstrip(".,;")
         if folded.has_duplicates:
             twins = levels[folded == folded[folded.duplicated()][0]]
             raise DataError(
-                f"`{self.name}` has levels that differ only in letter case: {quoted(twins)}. If "
-                f"they are the same, convert the column with `.str.lower()`. {keep}"
+                f"`{self.name}` has levels that differ only in letter case, width or a final stop: "
+                f"{quoted(twins)}. If they are the same, spell them alike, for example with "
+                f"`.str.lower()`. {keep}"
             )
 
 
@@ -228,7 +230,7 @@ def _tidy_labels(name: str, values: pd.Series) -> pd.Series:
         raise DataError(f"`{name}` holds lists or other containers, not single values.") from None
     if declared and types.infer_dtype(levels) != "string":
         return values
-    tidy = [" ".join(str(level).split()) or None for level in levels]
+    tidy = [" ".join(unicodedata.normalize("NFC", str(x)).split()) or None for x in levels]
     if all(level is None or level.casefold() in OFF | ON for level in tidy):
         spelling = {level.casefold(): level for level in sorted(filter(None, tidy))}
         tidy = [level and spelling[level.casefold()] for level in tidy]

@@ -73,8 +73,8 @@ def _heavy_weights(design: Design) -> Iterator[DMLWarning]:
         effective = design.n**2 / (design.weights @ design.weights)
         if effective < min(FEW_CLUSTERS, design.n / 10):
             yield SmallSampleWarning(
-                f"The weights `{design.weights_name}` are so uneven that {design.n:,} rows count as "
-                f"{effective:.1f}, and standard errors tend to be too small. Cap the largest."
+                f"The weights `{design.weights_name}` are so uneven that {design.n:,} rows count "
+                f"as {effective:.1f}, and standard errors tend to be too small. Cap the largest."
             )
 
 

@@ -104,7 +104,9 @@ class Report:
         blocks += [_latex_table(grid) for grid in self.grids]
         if self.notes:
             notes = " \\par\n".join(escape_latex(note) for note in self.notes)
-            blocks.append(rf"\parbox{{0.9\linewidth}}{{\footnotesize {notes}}}")
+            # A one-line note under a narrow table would otherwise start far to its left.
+            align = r"\centering" * (len(self.notes) == 1 and len(self.grids) == 1)
+            blocks.append(rf"\parbox{{0.9\linewidth}}{{{align}\footnotesize {notes}}}")
         return "\\begin{center}\n" + "\n\\par\\medskip\n".join(blocks) + "\n\\end{center}"
 
     def as_markdown(self) -> str:
@@ -210,7 +212,7 @@ def _latex_figure(cell: str) -> str:
 def _latex_table(grid: Grid) -> str:
     def line(row: Sequence[str]) -> str:
         cells = (escape_latex(c) if j < grid.stubs else _latex_figure(c) for j, c in enumerate(row))
-        return " & ".join(cells) + r" \\"
+        return " & ".join(re.sub("^  ", r"\\quad ", cell) for cell in cells) + r" \\"
 
     starred = any(cell.endswith("*") for row in grid.rows for cell in row[grid.stubs :])
     figures = ("r@{\\hspace{1.8em}}" if starred else "r") * (len(grid.rows[0]) - grid.stubs)

@@ -88,7 +88,7 @@ def curves(
         )
         if (line["x"] == line["x"].round()).all():
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend(frameon=False)
+    _legend_above(ax)
     return ax
 
 
@@ -117,9 +117,8 @@ def over_splits(
 
 
 def _legend_above(ax: Any) -> None:
-    ax.legend(
-        frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0.2
-    )
+    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0.2}
+    ax.legend(frameon=False, ncols=4, columnspacing=1, handletextpad=0.4, fontsize=9, **place)
 
 
 def overlap(

@@ -62,6 +62,8 @@ def text_with(cell):
         ("v", [f"person {k}" for k in ROW], "`v` has 400 different labels"),
         ("C(x1)", None, r"`C\(x1\)` has \d+ different labels"),
         ("v", ["East", *DATA.g[1:]], "`v` has levels that differ only in letter case"),
+        ("v", ["east.", *DATA.g[1:]], "`v` has levels that differ only"),
+        ("v", ["\uff45ast", *DATA.g[1:]], "`v` has levels that differ only"),
         ("v", [".", *DATA.g[1:]], "`v` has cells that read `.`"),
         ("v", [[k] for k in ROW], "`v` holds lists"),
         ("v", DATA.x1 * 1j, "`v` holds complex"),

@@ -58,6 +58,7 @@ def test_a_number_with_a_few_stata_labels_is_not_turned_into_dummies():
 SAME = {
     "spaces after commas": CSV.replace(",", ", "),
     "spaces before commas": CSV.replace(",", " ,"),
+    "accents composed two ways": CSV.replace("east", "e\u0301ast", 9).replace("east", "\u00e9ast"),
     "windows line ends": CSV.replace("\n", "\r\n"),
     "byte order mark": "\ufeff" + CSV,
     "empty rows": "\n".join([HEADER, ",,,,,,", *LINES[:9], "", ",,,,,,", *LINES[9:], ",,,,,,"]),
