@@ -121,11 +121,10 @@ def test_a_registered_name_uses_its_classifier_for_probabilities(monkeypatch):
     from dmlformula.learning import registry
 
     monkeypatch.setattr(registry, "_REGISTERED", dict(registry._REGISTERED))
-    dml.register_learner(
-        "glm", LinearRegression(), LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-10)
-    )
+    dml.register_learner("glm", LinearRegression(), LogisticRegression(solver="newton-cholesky"))
     assert "glm" in dml.learners()
-    assert_same(fit("irm", DATA, learner="glm"), fit("irm", DATA), 1e-5)
+    by_role = {"outcome": "linear", "treatment": LogisticRegression(solver="newton-cholesky")}
+    assert_same(fit("irm", DATA, learner="glm"), fit("irm", DATA, learner=by_role))
     with pytest.raises(dml.LearnerError, match="not built in"):
         dml.register_learner("lasso", Ridge())
 
