@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-import narwhals.stable.v1 as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -147,6 +147,5 @@ class Source:
         series = nw.from_native(self._frame, eager_only=True)[:, position]
         if series.dtype not in (nw.Categorical, nw.Enum):
             return series.to_numpy()
-        ordered = series.dtype == nw.Enum
-        levels = series.cat.get_categories().to_list() if ordered else None
-        return pd.Categorical(series.to_list(), levels, ordered)
+        levels = list(series.dtype.categories) if isinstance(series.dtype, nw.Enum) else None
+        return pd.Categorical(series.to_list(), levels, ordered=levels is not None)
