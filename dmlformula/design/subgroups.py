@@ -49,14 +49,8 @@ class Moderators:
 
 def _present(design: Design, columns: list[Column]) -> Mask:
     """The rows in which the moderators have values."""
-    for column in columns if design.unit_rows else ():
-        rows, unit = design.unit_rows or ()
-        if np.diff(column.labels(slice(None)).codes[rows])[np.diff(unit) == 0].any():
-            # The change in b·D is not b times the change in D.
-            raise DataError(
-                f"`{column.name}` changes within units, so the effects by it cannot come from this "
-                f"fit. Refit with the treatments `d + d:{column.name}`."
-            )
+    if design.unit_rows is not None:
+        _refuse_changing(columns, *design.unit_rows)
     present = np.ones(design.n, dtype=bool)
     for gaps in missing_rows(columns).values():
         present &= ~gaps[design.rows]
@@ -65,6 +59,16 @@ def _present(design: Design, columns: list[Column]) -> Mask:
             f"{quoted(column.name for column in columns)} is missing in every row used."
         )
     return present
+
+
+def _refuse_changing(columns: list[Column], rows: Ints, unit: Ints) -> None:
+    """Once fixed effects are removed, b must not change: the change in b·D is not b times D's."""
+    for column in columns:
+        if np.diff(column.labels(slice(None)).codes[rows])[np.diff(unit) == 0].any():
+            raise DataError(
+                f"`{column.name}` changes within units, so the effects by it cannot come from this "
+                f"fit. Refit with the treatments `d + d:{column.name}`."
+            )
 
 
 def _refuse_roles(design: Design, variables: list[str]) -> None:
