@@ -82,6 +82,14 @@ class Folds:
         """The rows that a fold predicts, in ascending order."""
         return self.rows(self.test[fold])
 
+    def tested(self) -> list[int]:
+        """The folds that have rows to predict."""
+        return np.flatnonzero(self.test @ self.sizes).tolist()
+
+    def alone(self, fold: int) -> "Folds":
+        """One of the folds by itself, on the same cells."""
+        return Folds(self.cell, self.train[[fold]], self.test[[fold]], self.part)
+
     def restrict(self, train: Mask | None, test: Mask | None = None) -> "Folds":
         """Learn only from some rows, and predict only some. ``None`` stands for all rows."""
         if train is None and test is None:

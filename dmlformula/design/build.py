@@ -14,7 +14,7 @@ from ..limits import MAX_PARAMETERS
 from .checks import check_design
 from .columns import Column, Rows, check_finite
 from .design import Arms, Design
-from .expressions import Categories, Value, missing_rows
+from .expressions import Categories, Value, missing_rows, present_rows
 from .matrix import Matrix, build_matrix
 from .redundant import without_redundant
 from .roles import Cast, cast_role, check_roles, variables_of
@@ -171,9 +171,7 @@ def _complete_rows(n_rows: int, columns: list[Column], missing: str) -> Mask:
     where = ", ".join(f"`{name}` ({count:,})" for count, name in counts[:6])
     if gaps and missing == "raise":
         raise DataError(f"Values are missing in {where}. Pass `missing='drop'` to drop those rows.")
-    complete = np.ones(n_rows, dtype=bool)
-    for mask in gaps.values():
-        complete &= ~mask
+    complete = present_rows(n_rows, columns)
     if (left := complete.sum()) < MIN_ROWS:
         reason = f" Of {n_rows:,} rows, values are missing in {where}." if gaps else ""
         raise DataError(f"{f'Only {left}' if left else 'No'} rows are left to fit.{reason}")

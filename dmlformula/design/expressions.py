@@ -262,6 +262,14 @@ def missing_rows(columns: list[Column]) -> dict[str, Mask]:
     return {column.name: column.missing for column in columns if column.missing is not None}
 
 
+def present_rows(n_rows: int, columns: list[Column]) -> Mask:
+    """The rows in which none of some columns is missing."""
+    present = np.ones(n_rows, dtype=bool)
+    for gaps in missing_rows(columns).values():
+        present &= ~gaps
+    return present
+
+
 def _checked_labels(column: Column, rows: Rows) -> pd.Categorical:
     """The labels of a variable that the formula does not itself declare categorical."""
     labels = column.labels(rows)

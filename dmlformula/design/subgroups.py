@@ -27,7 +27,7 @@ from .checks import check_variation
 from .columns import Column, Rows
 from .design import Design
 from .doubts import SMALL_ARM
-from .expressions import Categories, Value, missing_rows
+from .expressions import Categories, Value, present_rows
 from .matrix import build_matrix
 from .redundant import spread_rows
 from .source import Source
@@ -51,9 +51,7 @@ def _present(design: Design, columns: list[Column]) -> Mask:
     """The rows in which the moderators have values."""
     if design.unit_rows is not None:
         _refuse_changing(columns, *design.unit_rows)
-    present = np.ones(design.n, dtype=bool)
-    for gaps in missing_rows(columns).values():
-        present &= ~gaps[design.rows]
+    present = present_rows(len(design.source), columns)[design.rows]
     if not present.any():
         raise DataError(
             f"{quoted(column.name for column in columns)} is missing in every row used."
@@ -225,10 +223,7 @@ class Basis:
         """The basis on new rows, NaN where a variable is missing, and the rows' index."""
         source = data if isinstance(data, Source) else Source(data)
         columns = [source.column(name) for name in self.anchor]
-        present = np.ones(len(source), dtype=bool)
-        for gaps in missing_rows(columns).values():
-            present &= ~gaps
-        rows = np.flatnonzero(present)
+        rows = np.flatnonzero(present_rows(len(source), columns))
         new = pd.DataFrame(
             {column.name: column.plain(rows) for column in columns}, index=range(len(rows))
         )

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..arrays import Controls, Floats
-from ..folds import Folds
 from ..workers import Workers
 from .base import Job, Learner, predict, prepared
 from .linear import QuadraticLasso
@@ -42,7 +41,7 @@ class BoostedLasso(Learner):
             )
             for target in range(count):
                 start[rows, target] = models[fold, target].predict(rows)
-            alone = Folds(folds.cell, folds.train[[fold]], folds.test[[fold]], folds.part)
+            alone = folds.alone(fold)
             seeds = tuple(job.seed(fold, target) for target in range(count))
             rest = replace(
                 job, targets=job.targets - start, folds=alone, kind="mean", seeds=seeds, done={}

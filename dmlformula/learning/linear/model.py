@@ -68,26 +68,21 @@ Models = dict[tuple[int, int], Model]
 """The model of each fold and target."""
 
 
-def predicting_folds(job: Job) -> list[int]:
-    """The folds that have rows to predict."""
-    return np.flatnonzero(job.folds.test @ job.folds.sizes).tolist()
-
-
 def training_cells(job: Job) -> Mask:
-    """The cells that those folds learn from."""
-    return np.logical_or.reduce(job.folds.train[predicting_folds(job)])
+    """The cells that the folds with rows to predict learn from."""
+    return np.logical_or.reduce(job.folds.train[job.folds.tested()])
 
 
 def fit_folds(job: Job, fit: Callable[[int], list[Model]]) -> Models:
     """Call ``fit(fold)``, which fits all the targets, for every fold that has rows to predict."""
-    folds = predicting_folds(job)
+    folds = job.folds.tested()
     fitted = zip(folds, job.workers.map(fit, folds), strict=True)
     return {(k, t): model for k, models in fitted for t, model in enumerate(models)}
 
 
 def fit_each(job: Job, fit: Callable[[int, int], Model]) -> Models:
     """Call ``fit(fold, target)`` for every target of every fold that has rows to predict."""
-    keys = [(k, t) for k in predicting_folds(job) for t in range(job.targets.shape[1])]
+    keys = [(k, t) for k in job.folds.tested() for t in range(job.targets.shape[1])]
     return dict(zip(keys, job.workers.map(lambda key: fit(*key), keys), strict=True))
 
 
@@ -120,9 +115,7 @@ class LinearLearner(Learner):
         """The job's models, kept for any other learner that builds on them."""
         key = (self, id(columns))
         if key not in job.done:
-            job.done[key] = (
-                self.models(columns, _paced(columns, job)) if predicting_folds(job) else {}
-            )
+            job.done[key] = self.models(columns, _paced(columns, job)) if job.folds.tested() else {}
         return job.done[key]
 
     def crossfit(self, prepared: Columns, job: Job) -> list[Floats]:

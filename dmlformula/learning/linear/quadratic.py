@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...arrays import Controls, Floats, Ints
-from ...folds import Folds
 from ...workers import Workers
 from ..base import Job
 from .columns import PLAIN, Columns
@@ -94,7 +93,7 @@ def _screened(columns: Scaled, job: Job) -> tuple[Models, Choices]:
 
     def extend(fold: int, target: int) -> Model:
         folds, model, pairs = job.folds, models[fold, target], np.empty((0, 2), dtype=np.int64)
-        own = Folds(folds.cell, folds.train[[fold]], folds.test[[fold]], folds.part)
+        own = folds.alone(fold)
         alone = replace(job, targets=job.targets[:, target, None], folds=own)
         rows = folds.train_rows(fold)
         y, weights = job.targets[rows, target], row_weights(job, rows)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...arrays import Floats, Ints
 from ..base import Job
-from .model import Model, Models, fit_folds, predicting_folds
+from .model import Model, Models, fit_folds
 from .paths import Path, Source
 from .sample import row_weights
 from .solvers import Penalty
@@ -104,7 +104,7 @@ def _groups(job: Job, most: int) -> Iterator[list[int]]:
     """Gather the folds that have inner rounds, so that no group needs too many fits at once."""
     rounds = job.folds.inner[1]
     group: list[int] = []
-    for fold in filter(rounds.__getitem__, predicting_folds(job)):
+    for fold in filter(rounds.__getitem__, job.folds.tested()):
         if group and len({fit for k in [*group, fold] for fit, _ in rounds[k]}) > most:
             yield group
             group = []

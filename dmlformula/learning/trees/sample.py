@@ -81,11 +81,6 @@ def _integer_weights(weights: Floats) -> Ints:
     return np.maximum(np.rint(relative * scale), 1).astype(np.int64)
 
 
-def tested_folds(job: Job) -> list[int]:
-    """The folds that have rows to predict."""
-    return np.flatnonzero(job.folds.test @ job.folds.sizes).tolist()
-
-
 def predict_folds(
     bins: Bins, job: Job, predict: Callable[[Sample, int, int], Floats]
 ) -> list[Floats]:
@@ -101,5 +96,5 @@ def predict_folds(
             values = values.clip(_MARGIN, 1 - _MARGIN)
         predictions[fold][:, target] = values
 
-    job.workers.map(run, itertools.product(tested_folds(job), range(n_targets)))
+    job.workers.map(run, itertools.product(job.folds.tested(), range(n_targets)))
     return predictions

@@ -7,7 +7,7 @@ import numpy as np
 from ...arrays import Floats, Ints, Mask
 from ..base import Job
 from .binning import Bins
-from .sample import Sample, tested_folds
+from .sample import Sample
 
 # Losses this close are a tie, so that the rounding of a change of units decides nothing.
 TIE = 1e-7
@@ -37,7 +37,7 @@ def validate(
     """
     inner, rounds = job.folds.inner
     users: dict[int, list[tuple[int, Mask]]] = {}
-    for fold in tested_folds(job):
+    for fold in job.folds.tested():
         for fit, cells in rounds[fold][:most]:
             users.setdefault(fit, []).append((fold, cells))
 
