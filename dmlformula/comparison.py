@@ -10,6 +10,7 @@ from .errors import OptionError, check_choice
 from .learning.composite import Best, Stack
 from .learning.registry import ROLES, resolve
 from .models import MODELS
+from .report.markup import confidence
 from .report.tables import Table, table
 from .results import Results
 
@@ -78,11 +79,9 @@ class Comparison(Mapping[str, Results]):
 
         record = next(iter(self.values()))._record
         name = record.pick(parameter)[1]
-        rows = self.summary_frame(alpha).xs(name, level="parameter")
-        label = f"Effect of {name} on {record.outcome}, with {100 * (1 - alpha):g}% interval"
-        return plots.coefficients(
-            rows["coef"], rows.iloc[:, -2:].set_axis([0, 1], axis=1), label, ax
-        )
+        rows = self.summary_frame(alpha).xs(name, level="parameter").to_numpy()
+        label = f"Effect of {name} on {record.outcome}, with {confidence(alpha)} interval"
+        return plots.coefficients(list(self), rows[:, 0], rows[:, -2:], label, ax)
 
 
 def compare(

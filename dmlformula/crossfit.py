@@ -33,6 +33,8 @@ class Overlap(NamedTuple):
     """How many rows had extreme propensities, and what was done about them."""
 
     name: str
+    divides: tuple[int, ...]
+    """The arms by whose propensity the score divides."""
     rows: int
     extreme: int
     clipped: int
@@ -177,7 +179,7 @@ class CrossFit:
 
         kept = ~below(np.full(len(columns), trim), every)
         counts = (below(extreme, risky) & kept, below(floor, every) & kept, ~kept)
-        self.overlaps.append(Overlap(name, len(p), *(int(np.count_nonzero(c)) for c in counts)))
+        self.overlaps.append(Overlap(name, tuple(risky), len(p), *(int(c.sum()) for c in counts)))
         floor = np.maximum(floor, trim)
         if not all(floor[a] or columns[a].all() for a in risky):
             raise IdentificationError(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .crossfit import Overlap
-from .design.subgroups import Moderators
+from .design.moderators import Moderators
 from .errors import (
     DataWarning,
     DMLWarning,
@@ -15,7 +15,8 @@ from .errors import (
     WeakInstrumentWarning,
     quoted,
 )
-from .inference.instruments import examine
+from .first_stage import strength
+from .inference.instruments import WEAK_F, examine
 from .inference.splits import centre
 from .nuisances import Nuisance
 from .record import Diagnostic, Record
@@ -27,7 +28,6 @@ POOR_OVERLAP = 0.02
 SEPARATED = 0.97
 """How often a treated row's prediction may exceed an untreated one's (the AUC)."""
 LEAKED = 0.9999
-WEAK_F = 10.0
 SWING = 1.5
 """How far the spread between splits may raise an error, or a nuisance's error vary over them."""
 
@@ -71,8 +71,8 @@ def _overlap(splits: Sequence[Split]) -> Overlap | None:
     """The counts of a typical split, added up over its propensities."""
     if not splits[0].overlaps:
         return None
-    totals = [np.sum([overlap[1:] for overlap in split.overlaps], axis=0) for split in splits]
-    return Overlap(splits[0].overlaps[0].name, *np.round(np.median(totals, axis=0)).astype(int))
+    totals = [np.sum([overlap[2:] for overlap in split.overlaps], axis=0) for split in splits]
+    return Overlap(*splits[0].overlaps[0][:2], *np.round(np.median(totals, axis=0)).astype(int))
 
 
 def count_trimmed(splits: Sequence[Split]) -> int:
@@ -96,10 +96,12 @@ def overlap_facts(run: Run, splits: Sequence[Split]) -> dict[str, str]:
     return {"Propensities": ", ".join(said) + " in the median split" * (len(splits) > 1)}
 
 
-def fit_warnings(run: Run, splits: Sequence[Split], record: Record) -> list[DMLWarning]:
-    """Everything about a fit that its user should hear of."""
+def fit_warnings(
+    run: Run, splits: Sequence[Split], record: Record, narrower: str
+) -> list[DMLWarning]:
+    """All that a fit's user should hear of. ``narrower`` names estimands that need less overlap."""
     return [
-        *_poor_overlap(run, splits, record.model),
+        *_poor_overlap(splits, narrower),
         *_determined(run, splits),
         *_leaked(record),
         *splits[0].warnings,
@@ -110,10 +112,10 @@ def fit_warnings(run: Run, splits: Sequence[Split], record: Record) -> list[DMLW
     ]
 
 
-def _poor_overlap(run: Run, splits: Sequence[Split], model: str) -> Iterator[DMLWarning]:
+def _poor_overlap(splits: Sequence[Split], narrower: str) -> Iterator[DMLWarning]:
     overlap = _overlap(splits)
     if overlap is not None and overlap.extreme > POOR_OVERLAP * overlap.rows:
-        estimands = "`estimand='att'` or `'overlap'`, " * (model == "irm")
+        estimands = f"{narrower}, " * bool(narrower)
         yield OverlapWarning(
             f"Poor overlap: {overlap.extreme / overlap.rows:.1%} of the propensities of "
             f"`{overlap.name}` are next to 0 or 1, and "
@@ -146,8 +148,8 @@ def _determined(run: Run, splits: Sequence[Split]) -> Iterator[DMLWarning]:
 
 
 def _leaked(record: Record) -> Iterator[DMLWarning]:
-    fits = [row.r2 for row in record.diagnostics if row.role == "outcome" and row.r2 > LEAKED]
-    if fits and record.estimand not in ("QTE", "DML"):
+    means = [row for row in record.diagnostics if row.nuisance.startswith(f"E[{record.outcome}")]
+    if fits := [row.r2 for row in means if row.role == "outcome" and row.r2 > LEAKED]:
         yield DataWarning(
             f"The controls predict `{record.outcome}` all but perfectly (held-out R² "
             f"{max(fits):.6f}). Check that none of them is a copy of it, or measured with it."
@@ -157,12 +159,11 @@ def _leaked(record: Record) -> Iterator[DMLWarning]:
 def _weak(record: Record) -> Iterator[DMLWarning]:
     if not record.first_stages:
         return
-    f = centre([stage.f for stage in record.first_stages], record.combine)
+    f = strength(record)["F"]
     if f.min() < WEAK_F:
-        name = record.treatments[int(f.argmin())]
         remedy = "Report `robust_conf_set()`." if len(f) == 1 else "Find stronger instruments."
         yield WeakInstrumentWarning(
-            f"Weak first stage: F = {f.min():.2f} for `{name}`, below "
+            f"Weak first stage: F = {f.min():.2f} for `{f.idxmin()}`, below "
             f"{WEAK_F:.0f}. The usual interval may not cover. {remedy}"
         )
 

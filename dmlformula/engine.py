@@ -49,6 +49,8 @@ class Model:
         Turns the design of the user's rows into the one that the score works on.
     axes : callable or None
         From that design to numbers that place each parameter in a plot.
+    narrower : str
+        The estimands that a warning of poor overlap suggests.
     """
 
     name: str
@@ -63,6 +65,7 @@ class Model:
     reserved: tuple[str, ...] = ()
     reshape: Callable[[Design], Design] | None = None
     axes: Callable[[Design], dict[str, list[float]]] | None = None
+    narrower: str = ""
 
 
 @dataclass
@@ -142,7 +145,7 @@ def fit_model(model: Model, formula: str, data: Any, given: Any) -> Results:
     found: dict[str, Warning] = {}
     for run, splits in zip(runs, run_together(runs), strict=True):
         record = _record(model, formula, run, splits)
-        warnings = [*design.warnings, *fit_warnings(run, splits, record)]
+        warnings = [*design.warnings, *fit_warnings(run, splits, record, model.narrower)]
         found |= {str(warning): warning for warning in warnings}
         candidates.results.append(Results(replace(record, warnings=[*map(str, warnings)]), run))
     warn_caller(found.values())

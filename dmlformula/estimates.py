@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from .diagnose import WEAK_F
+from . import first_stage
 from .errors import OptionError, check_choice
 from .inference import hypotheses, intervals
-from .inference.instruments import Instruments, robust_set
 from .inference.splits import centre
 from .record import Diagnostic, Record
 
@@ -135,18 +134,9 @@ class Estimates:
         joint : bool
             Widen them into a sup-t band that covers all the parameters at once.
         """
-        r = self._record
-        margin = self._critical_value(alpha, r.covariance if joint else None) * r.se
-        return pd.DataFrame({0: r.params - margin, 1: r.params + margin}, index=list(r.names))
+        return pd.DataFrame(self._record.limits(alpha, joint), index=list(self._record.names))
 
     confint = conf_int
-
-    def _critical_value(self, alpha: float, jointly: Any, at: Any = None) -> float:
-        if alpha >= 0.8:
-            raise OptionError(f"`alpha` is the error rate: 0.05 gives 95%, so {alpha} is a slip.")
-        if jointly is None:
-            return intervals.critical_value(alpha, self.df_resid)
-        return intervals.joint_critical_value(alpha, jointly, self.df_resid, self._record.seed, at)
 
     def p_adjust(self, method: str = "romano-wolf") -> pd.Series:
         """P-values adjusted for testing all the parameters.
@@ -212,11 +202,6 @@ class Estimates:
             )
         return self.wald_test(np.eye(len(self._record.names))[before])
 
-    def _first_stages(self, what: str) -> list[Instruments]:
-        if not self._record.first_stages:
-            raise OptionError(f"`{what}` belongs to the results of `pliv` and `iivm` themselves.")
-        return list(self._record.first_stages)
-
     @property
     def first_stage(self) -> pd.DataFrame:
         """The strength of the instruments: a row for each treatment.
@@ -227,19 +212,7 @@ class Estimates:
         if not self._record.first_stages:
             # A property must raise this kind, for `hasattr` and for tab completion.
             raise AttributeError("`first_stage` belongs to the results of `pliv` and `iivm`.")
-        r = self._record
-        coefs, errors, f, r2 = (
-            centre([getattr(stage, name) for stage in r.first_stages], r.combine)
-            for name in ("coefs", "errors", "f", "partial_r2")
-        )
-        count = coefs.shape[1] - len(coefs) + 1
-        table = {"coef": coefs[:, 0], "se": errors[:, 0]} if coefs.shape[1] == 1 else {}
-        table |= {
-            "F": f,
-            "pvalue": np.array([intervals.wald_p_value(x * count, count, r.df) for x in f]),
-        }
-        table |= {"partial_r2": r2} if r.model == "pliv" else {}
-        return pd.DataFrame(table, index=list(r.names))
+        return first_stage.strength(self._record)
 
     def robust_conf_set(self, alpha: float = 0.05) -> list[tuple[float, float]]:
         """The Anderson-Rubin confidence set, which is valid however weak the instruments are.
@@ -250,20 +223,11 @@ class Estimates:
             One interval, two rays, the whole line, or nothing if the instruments contradict each
             other. With repeated splits, the values that at least half of them accept.
         """
-        stages = self._first_stages("robust_conf_set")
-        treatments, count = stages[0].coefs.shape
-        if treatments > 1:
-            raise OptionError(f"`robust_conf_set` needs one treatment, and there are {treatments}.")
-        return robust_set(stages, intervals.wald_critical_value(alpha, count, self.df_resid))
+        return first_stage.anderson_rubin(self._record, alpha)
 
     def overid_test(self) -> Any:
         """Hansen's J test that all the instruments point to the same effect."""
-        stages = self._first_stages("overid_test")
-        treatments, count = stages[0].coefs.shape
-        if count == treatments:
-            raise OptionError("`overid_test` needs more instruments than treatments.")
-        statistic = float(centre([stage.j for stage in stages], self._record.combine))
-        return hypotheses.joint_result(statistic, count - treatments, np.inf, use_f=False)
+        return first_stage.hansen(self._record)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The summary's table of coefficients."""
@@ -287,53 +251,24 @@ class Estimates:
         statsmodels.iolib.summary.Summary
             With ``as_text``, ``as_html``, ``as_latex`` and ``as_markdown``.
         """
-        from .report.summary import describe_set, summarise
+        from .report.summary import summarise
 
-        further = {}
-        if self._record.first_stages:
-            f = self.first_stage["F"]
-            further["First stage"] = ", ".join(f"F = {x:,.1f} for {name}" for name, x in f.items())
-            if len(f) == 1 and f.min() < WEAK_F:
-                pieces = describe_set(self.robust_conf_set(alpha), self._record.se[0])
-                further["Robust set"] = f"{pieces} (Anderson-Rubin, {100 * (1 - alpha):g}%)"
-        return summarise(self._record, self.summary_frame(alpha), further)
+        return summarise(self._record, self.summary_frame(alpha), alpha)
 
     def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
         """Each estimate with its interval, or with ``joint`` its band. Returns matplotlib axes.
 
         Effects by quantile, period or event time are drawn along that axis, with both.
         """
-        from .report import plots
+        from .report.effects import plot_effects
 
-        r, level = self._record, f"{100 * (1 - alpha):g}%"
-        along = [name for name in r.axes if name[0].isupper()]
-        if not along:
-            label = f"Effect on {r.outcome}, with {level} {'joint band' if joint else 'interval'}"
-            return plots.coefficients(self.params, self.conf_int(alpha, joint), label, ax)
-        limits = np.column_stack(
-            [r.axes[along[0]], r.params, self.conf_int(alpha), self.conf_int(alpha, True)]
-        )
-        line = pd.DataFrame(limits, columns=["x", "effect", "lower", "upper", "low", "high"])
-        sides = dict(list(line.groupby(np.where(line["x"] < 0, "Before", "After"), sort=False)))
-        return plots.curves(
-            sides if along == ["Event time"] else {"": line},
-            along[0],
-            f"Effect on {r.outcome}",
-            level,
-            ax,
-            points=True,
-        )
+        return plot_effects(self._record, ax, alpha, joint)
 
     def plot_splits(self, ax: Any = None, parameter: str | None = None, alpha: float = 0.05) -> Any:
         """One parameter's estimate in each split, against the combined one."""
-        from .report import plots
+        from .report.effects import plot_splits
 
-        r = self._record
-        j, name = r.pick(parameter)
-        margins = self._critical_value(alpha, None) * r.split_se[:, j]
-        overall = [r.params[j], *self.conf_int(alpha).iloc[j]]
-        label, level = f"Effect of {name} on {r.outcome}", f"{100 * (1 - alpha):g}%"
-        return plots.over_splits(r.split_params[:, j], margins, overall, label, level, ax)
+        return plot_splits(self._record, ax, parameter, alpha)
 
     def __repr__(self) -> str:
         return self.summary().as_text()

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .arrays import Floats
-from .errors import check_choice
+from .errors import OptionError, check_choice
+from .inference import intervals
 from .inference.instruments import Instruments
 from .inference.splits import combine
 
@@ -112,3 +113,16 @@ class Record:
     def split_se(self) -> Floats:
         """Each split's own standard errors."""
         return np.sqrt(np.diagonal(self.split_covariances, axis1=1, axis2=2))
+
+    def critical_value(self, alpha: float, jointly: Any = None, at: Any = None) -> float:
+        """Pointwise or, given a covariance, joint for its parameters or the rows of ``at``."""
+        if alpha >= 0.8:
+            raise OptionError(f"`alpha` is the error rate: 0.05 gives 95%, so {alpha} is a slip.")
+        if jointly is None:
+            return intervals.critical_value(alpha, self.df)
+        return intervals.joint_critical_value(alpha, jointly, self.df, self.seed, at)
+
+    def limits(self, alpha: float, joint: bool = False) -> Floats:
+        """The lower and upper confidence limits, ``(k, 2)``."""
+        margin = self.critical_value(alpha, self.covariance if joint else None) * self.se
+        return np.column_stack([self.params - margin, self.params + margin])

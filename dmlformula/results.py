@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,18 +10,20 @@ import numpy as np
 import pandas as pd
 
 from . import storage
-from .arrays import Floats
+from .balance import balance_table, contrast
 from .caller import caller_scope, warn_caller
+from .curve import Curve
+from .design.basis import find_basis
 from .design.cohorts import Staggered
-from .design.subgroups import Basis, Moderators, find_basis, find_groups
+from .design.groups import find_groups
+from .design.moderators import Moderators
 from .diagnose import unstable, weak_groups
 from .errors import DMLWarning, OptionError, check_choice
 from .estimates import Estimates
 from .inference.aggregation import AVERAGES, Averages
 from .inference.heterogeneity import project
-from .inference.splits import combine_each
 from .record import Record
-from .report.markup import formatter
+from .report.markup import confidence, formatter
 from .run import Run
 from .scores import Estimate
 from .sensitivity import Sensitivity, analyse
@@ -152,7 +154,8 @@ class Results(Estimates):
         run = self._rows("cate", own=True)
         columns, again = find_basis(run.design, basis, caller_scope())
         record, derived = self._moderated(run, columns, "as a function of", iter(()))
-        return ConditionalResults(record, derived, again, tuple(self._record.names))
+        curve = Curve(record, again, tuple(self._record.names))
+        return ConditionalResults(record, derived, _curve=curve)
 
     def aggregate(self, by: str = "event") -> "AggregateResults":
         """Average the group-time effects of ``did``, weighting each cohort by its size.
@@ -233,6 +236,24 @@ class Results(Estimates):
         scenario = {"cf_y": cf_y, "cf_d": cf_d, "rho": rho, "alpha": alpha, "null": null}
         return analyse(self._rows("sensitivity", own=True), self._record, scenario, benchmark)
 
+    def balance(self, parameter: str | None = None) -> pd.DataFrame:
+        """How the controls differ between two arms, of the instrument if there is one.
+
+        Returns
+        -------
+        DataFrame
+            For each control, both arms' means, and their difference in pooled standard deviations:
+            ``raw``, and ``weighted`` by the first split's propensities as the estimand requires.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> list(dml.irm("y ~ d | .", dml.datasets.make_irm(), learner="lasso").balance())
+        ['mean, d=0', 'mean, d=1', 'raw', 'weighted']
+        """
+        run = self._rows("balance", own=True)
+        return balance_table(run.design.x, contrast(run, self._record, parameter))
+
     def plot_overlap(self, ax: Any = None, parameter: str | None = None) -> Any:
         """The propensities by arm, beside the controls' balance before and after weighting."""
         from .report import checking
@@ -280,25 +301,7 @@ class AggregateResults(Results):
 class ConditionalResults(Results):
     """A conditional effect's coefficients, which ``predict`` and ``plot`` turn into a curve."""
 
-    _basis: Basis | None = None
-    _parameters: tuple[str, ...] = ()
-
-    def _curve(self, basis: Floats, parameter: str | None) -> tuple[Floats, Floats, Floats]:
-        """The effect at some rows, its error, and the coefficients' mean covariance.
-
-        The splits are combined point by point, as medians of coefficients depend on the basis.
-        """
-        record = self._record
-        j, count = replace(record, names=self._parameters).pick(parameter)[0], basis.shape[1]
-        block = slice(j * count, (j + 1) * count)
-        covariances = record.split_covariances[:, block, block]
-        variances = np.array(
-            [np.sum(basis @ covariance * basis, axis=1) for covariance in covariances]
-        )
-        effect, se = combine_each(
-            record.split_params[:, block] @ basis.T, variances, record.combine
-        )
-        return effect, se, covariances.mean(axis=0)
+    _curve: Curve = field(kw_only=True)
 
     def predict(
         self,
@@ -323,19 +326,8 @@ class ConditionalResults(Results):
         DataFrame
             With columns ``effect``, ``se``, ``lower`` and ``upper``.
         """
-        assert self._basis is not None
-        basis, index = self._basis(
-            self._rows("predict").design.source if new_data is None else new_data
-        )
-        effect, se, covariance = self._curve(basis, parameter)
-        points = basis[~np.isnan(se)]
-        margin = se * self._critical_value(
-            alpha, covariance if joint and len(points) else None, points
-        )
-        return pd.DataFrame(
-            {"effect": effect, "se": se, "lower": effect - margin, "upper": effect + margin},
-            index=index,
-        )
+        data = self._rows("predict").design.source if new_data is None else new_data
+        return self._curve.at(data, alpha, joint, parameter)
 
     def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
         """The effect along the first numeric variable, with pointwise and joint bands.
@@ -345,26 +337,7 @@ class ConditionalResults(Results):
         """
         from .report import plots
 
-        assert self._basis is not None
-        anchor = self._basis.anchor
-        along = [x for x in anchor if anchor[x].dtype.kind == "f" and anchor[x].nunique() > 2]
-        if not along:
+        if not (numeric := self._curve.numeric):
             return super().plot(ax, alpha, joint)
-        x, values = along[0], anchor[along[0]]
-        inner = values[values.between(*values.quantile([0.01, 0.99]))]
-        grid = (
-            np.unique(inner) if inner.nunique() < 30 else np.linspace(inner.min(), inner.max(), 200)
-        )
-        typical = {
-            k: v.quantile(0.5, "lower") if k in along else v.mode()[0] for k, v in anchor.items()
-        }
-        data = pd.DataFrame(typical | {x: grid})
-        lines = {}
-        for name in self._parameters:
-            band = self.predict(data, alpha, True, name)
-            lines[name] = self.predict(data, alpha, False, name).assign(
-                x=grid, low=band["lower"], high=band["upper"]
-            )
-        return plots.curves(
-            lines, x, f"Effect on {self._record.outcome}", f"{100 * (1 - alpha):g}%", ax
-        )
+        lines, label = self._curve.lines(numeric[0], alpha), f"Effect on {self._record.outcome}"
+        return plots.curves(lines, numeric[0], label, confidence(alpha), ax)

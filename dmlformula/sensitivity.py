@@ -15,7 +15,7 @@ from .inference.intervals import critical_value
 from .learning.registry import bind, walk
 from .learning.simple import Known
 from .record import Record
-from .report.markup import Grid, Report, formatter
+from .report.markup import Grid, Report, confidence, formatter
 from .run import Run
 
 
@@ -87,7 +87,7 @@ class Sensitivity:
 
     def summary(self) -> Report:
         """The figures, and what they mean in words."""
-        level, percent = f"{100 * (1 - self.alpha):g}%", "{:.1%}".format
+        level, percent = confidence(self.alpha), "{:.1%}".format
         shows = dict(zip(self._biases, map(formatter, self._record.se), strict=True))
         rows, notes = [], []
         for name, row in self.summary_frame().iterrows():

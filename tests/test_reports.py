@@ -179,3 +179,30 @@ def test_plots_that_do_not_apply_say_so():
         fit("plr", DATA, d="x2", x="x1").plot_overlap()
     with pytest.raises(dml.OptionError, match="partially linear"):
         fit("irm", DATA).plot_residuals()
+
+
+@pytest.mark.parametrize(
+    ("estimand", "tilt"),
+    [
+        ("ate", lambda e: 1),
+        ("att", lambda e: e),
+        ("atc", lambda e: 1 - e),
+        ("overlap", lambda e: e * (1 - e)),
+    ],
+)
+def test_balance_is_the_difference_in_means_under_the_estimands_weights(estimand, tilt):
+    result = fit("irm", DATA, estimand=estimand)
+    e, by_arm = result.predictions()["P(d=1|X)"], DATA.groupby("d").x1
+    w = tilt(e) / e.where(DATA.d == 1, 1 - e)
+    weighted = (w * DATA.x1).groupby(DATA.d).sum() / w.groupby(DATA.d).sum()
+    spread = by_arm.var(ddof=0).mean() ** 0.5
+    expected = [*by_arm.mean(), *(means.diff()[1] / spread for means in (by_arm.mean(), weighted))]
+    np.testing.assert_allclose(result.balance().loc["x1"], expected)
+
+
+def test_balance_compares_the_arm_of_the_parameter():
+    for options in ({"estimand": "ate"}, {"estimand": "apo"}):
+        result = fit("irm", DATA, d="g", x="x1", **options)
+        table = result.balance(result.params.index[-1])
+        assert list(table)[:2] == ["mean, g=east", "mean, g=west"]
+    assert list(fit("qte", DATA).balance("d[0.75]"))[:2] == ["mean, d=0", "mean, d=1"]

@@ -83,11 +83,11 @@ class Staggered:
         """A period, or the cohort first treated in it, as it is shown."""
         return period_label(self.periods[period])
 
-    def target(self, cell: Cell, y: Floats) -> tuple[str, Floats]:
+    def target(self, cell: Cell, design: Design) -> tuple[str, Floats]:
         """What a cell compares, and its name: the change in a panel, and else the outcome."""
         if self.outcomes is None:
-            return "y", y
-        name = f"y({self.label(cell.period)}) - y({self.label(cell.base)})"
+            return design.outcome, design.y
+        name = f"{design.outcome}, {self.label(cell.period)} less {self.label(cell.base)}"
         return name, self.outcomes[cell.period] - self.outcomes[cell.base]
 
     @property

@@ -11,6 +11,9 @@ from ..arrays import Floats
 from ..scores import Moment, Sample, invert, solve_linear, solving_on
 from .covariance import Dependence, wald
 
+WEAK_F = 10.0
+"""The first-stage F below which instruments are called weak."""
+
 
 @dataclass(frozen=True)
 class Instruments:
@@ -22,7 +25,7 @@ class Instruments:
         ``(k, l)``, the first stage.
     f, partial_r2 : ndarray
         ``(k,)``. With several treatments, each is conditional on the others (Sanderson and
-        Windmeijer 2016).
+        Windmeijer 2016). A score whose instrument is a constant has no partial R².
     j : float
         Hansen's statistic.
     means, covariance : ndarray
@@ -57,6 +60,8 @@ def examine(moment: Moment, params: Floats, sample: Sample, dependence: Dependen
             partial_r2[j] = 1 - sample.mean(np.square(np.asarray(stage.resid))) / sample.mean(
                 own**2
             )
+    if (z == z[0]).all():
+        partial_r2[:] = np.nan
     weighted = sample.weigh(z)
     hansen = 0.0
     if l > k:

@@ -53,7 +53,7 @@ def _nuisances(design: Design, cell: Cell, comparison: Comparison) -> dict[Hasha
     (outcome, propensity), group = _keys(design, cell, comparison), comparison.group
     if group.is_small:
         return {}
-    name, y = design.layout.target(cell, design.y)
+    name, y = design.layout.target(cell, design)
     requests = {
         outcome: mean_of(
             "outcome", y, rows=group.rows, name=f"E[{name}|{group.label},X]", controls=cell.controls
@@ -72,7 +72,7 @@ def _nuisances(design: Design, cell: Cell, comparison: Comparison) -> dict[Hasha
 
 
 def _effect(design: Design, fit: CrossFit, cell: Cell, fitted: dict[Hashable, Floats]) -> Estimate:
-    y, treated = design.layout.target(cell, design.y)[1], cell.treated.rows
+    y, treated = design.layout.target(cell, design)[1], cell.treated.rows
     total, kept = treated * y, np.ones(design.n, dtype=bool)
     for comparison in cell.comparisons:
         (outcome, propensity), rows = (

@@ -76,5 +76,6 @@ def iivm(formula: str, data: Any, *, estimand: str = "late", **options: Unpack[S
         ("estimand",),
         instruments=True,
         binary=("treatment", "instrument"),
+        narrower="`estimand='latt'`" * (estimand == "late"),
     )
     return fit_model(model, formula, data, options)

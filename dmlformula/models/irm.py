@@ -127,5 +127,6 @@ def irm(formula: str, data: Any, *, estimand: str = "ate", **options: Unpack[Sha
         score,
         ("estimand",),
         discrete=("treatment",),
+        narrower="`estimand='att'` or `'overlap'`" if estimand == "ate" else "`estimand='overlap'`",
     )
     return fit_model(model, formula, data, options)

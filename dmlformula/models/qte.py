@@ -9,10 +9,10 @@ import numpy as np
 from ..arrays import Floats
 from ..crossfit import CrossFit, floors
 from ..design import Arms, Design
-from ..diagnose import WEAK_F
 from ..engine import Model, fit_model
 from ..errors import DMLWarning, OptionError, WeakInstrumentWarning
 from ..inference.covariance import Dependence
+from ..inference.instruments import WEAK_F
 from ..nuisances import probability_of
 from ..options import Shared, with_shared_options
 from ..quantiles import solve_quantiles, weighted_quantiles

@@ -129,6 +129,11 @@ def formatter(scale: float, digits: int = 4) -> Callable[[float], str]:
     return lambda value: "" if math.isnan(value) else format(value, spec)
 
 
+def confidence(alpha: float) -> str:
+    """The level that goes with an error rate, such as "95%"."""
+    return f"{100 * (1 - alpha):g}%"
+
+
 def escape_latex(text: str) -> str:
     """Text that LaTeX sets as it is written."""
     return "".join(_LATEX.get(symbol, symbol) for symbol in text).replace("--", "-{}-")

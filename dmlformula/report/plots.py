@@ -38,12 +38,12 @@ def _rows(ax: Any, names: Sequence[object]) -> Floats:
     return positions
 
 
-def coefficients(params: pd.Series, limits: pd.DataFrame, label: str, ax: Any) -> Any:
+def coefficients(names: Sequence[str], params: Floats, limits: Floats, label: str, ax: Any) -> Any:
     """A point and an interval for each parameter."""
     ax = _axes(ax, label, size=(6.0, 1.2 + 0.35 * len(params)))
-    positions = _rows(ax, params.index)
+    positions = _rows(ax, names)
     ax.axvline(0, color=GREY, linewidth=0.8)
-    ax.hlines(positions, limits[0], limits[1], color=BLUE)
+    ax.hlines(positions, *limits.T, color=BLUE)
     ax.plot(params, positions, "o", color=BLUE)
     return ax
 

@@ -8,8 +8,10 @@ import pandas as pd
 from statsmodels.iolib import summary as statsmodels_summary
 from statsmodels.iolib.table import SimpleTable
 
+from .. import first_stage
+from ..inference.instruments import WEAK_F
 from ..record import Diagnostic, Record
-from .markup import Grid, Report, formatter
+from .markup import Grid, Report, confidence, formatter
 
 LISTED_CONTROLS = 30
 LISTED_NUISANCES = 8
@@ -47,8 +49,8 @@ class Summary(statsmodels_summary.Summary):
         return self._report.as_markdown()
 
 
-def summarise(record: Record, table: pd.DataFrame, further: dict[str, str]) -> Summary:
-    """Lay out a fit, given its table of coefficients and further lines for the head."""
+def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Summary:
+    """Lay out a fit, given its table of coefficients."""
     dropped = (
         f"{record.n_missing:,} dropped for missing values" if record.n_missing else "none dropped"
     )
@@ -61,7 +63,7 @@ def summarise(record: Record, table: pd.DataFrame, further: dict[str, str]) -> S
         "Controls": _listed(record.controls),
         **({"Instruments": _listed(record.instruments)} if record.instruments else {}),
         **record.facts,
-        **further,
+        **_instrument_facts(record, alpha),
     }
     grids = [Grid([], list(facts.items()), stubs=2), _coefficients(table)]
     if record.diagnostics and not record.facts["Cross-fitting"].startswith("none"):
@@ -113,7 +115,14 @@ def _nuisances(diagnostics: Sequence[Diagnostic]) -> Grid:
     return Grid(header[:count], [row[:count] for row in rows], stubs=2)
 
 
-def describe_set(pieces: Sequence[tuple[float, float]], scale: float) -> str:
-    """A union of intervals as text."""
-    show = formatter(scale)
-    return " or ".join(f"[{show(low)}, {show(high)}]" for low, high in pieces) or "empty"
+def _instrument_facts(record: Record, alpha: float) -> dict[str, str]:
+    """The first stage and, where it is weak, the confidence set that does not rest on it."""
+    if not record.first_stages:
+        return {}
+    f = first_stage.strength(record)["F"]
+    facts = {"First stage": ", ".join(f"F = {x:,.1f} for {name}" for name, x in f.items())}
+    if len(f) == 1 and f.min() < WEAK_F:
+        show, pieces = formatter(record.se[0]), first_stage.anderson_rubin(record, alpha)
+        union = " or ".join(f"[{show(low)}, {show(high)}]" for low, high in pieces) or "empty"
+        facts["Robust set"] = f"{union} (Anderson-Rubin, {confidence(alpha)})"
+    return facts
