@@ -66,6 +66,11 @@ class Folds:
         return np.bincount(self.cell, minlength=len(self.part))
 
     @property
+    def train_sizes(self) -> Ints:
+        """The number of rows that each fold learns from."""
+        return self.train @ self.sizes
+
+    @property
     def labels(self) -> Ints:
         """The fold that predicts each row."""
         return self.test.argmax(axis=0)[self.cell]

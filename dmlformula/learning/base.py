@@ -86,6 +86,8 @@ class Learner(ABC):
     """
 
     name: ClassVar[str]
+    reuses_others: ClassVar[bool] = False
+    """Whether it starts from another learner's fit, and so in a stack runs after the others."""
 
     @property
     def label(self) -> str:

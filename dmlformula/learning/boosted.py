@@ -21,6 +21,7 @@ class BoostedLasso(Learner):
     """
 
     name = "boosted-lasso"
+    reuses_others = True
 
     def prepare(self, x: Controls, workers: Workers) -> Controls:
         for learner in (_START, _BOOSTING):

@@ -133,7 +133,10 @@ class _Mixture(Composite):
 
     def _members(self, x: Controls, job: Job) -> tuple[list[Floats], list[list[Complaint]]]:
         """For each fold the predictions as (members, rows, targets), and each member's trouble."""
-        fits = job.workers.map(lambda member: predict(member, x, job), self.learners)
+        for later in (False, True):
+            due = [member for member in self.learners if member.reuses_others == later]
+            job.workers.map(lambda member: predict(member, x, job), due)
+        fits = [predict(member, x, job) for member in self.learners]
         folds = [np.stack(fold) for fold in zip(*(fit.folds for fit in fits), strict=True)]
         return folds, [fit.complaints for fit in fits]
 

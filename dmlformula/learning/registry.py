@@ -13,12 +13,14 @@ from .composite import Composite, Named, Stack, WithControls
 from .linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
 from .network import NeuralNet
 from .simple import Known, Mean
-from .trees import Boosting, Forest, Tree, stack_members
+from .trees import Boosting, Forest, StackBoosting, StackForest, Tree
 
 ROLES = ("outcome", "treatment", "instrument")
 
 _BUILT_IN: dict[str, Learner] = {
-    "auto": Named([Stack([Lasso(), QuadraticLasso(), *stack_members(), BoostedLasso()])], "auto"),
+    "auto": Named(
+        [Stack([Lasso(), QuadraticLasso(), StackForest(), StackBoosting(), BoostedLasso()])], "auto"
+    ),
     **{
         learner.name: learner
         for learner in (
@@ -112,7 +114,7 @@ def resolve_roles(given: Any, roles: tuple[str, ...]) -> dict[str, Learner]:
     """A learner for each of a model's roles; one that a dict leaves out gets the default."""
     if not isinstance(given, Mapping):
         learner = resolve(given)
-        if any(isinstance(member, Known) for member in walk(learner)):
+        if has_known(learner):
             raise LearnerError(
                 "`Known` holds the predictions of one role. Say which: "
                 "`learner={'treatment': dml.Known(...)}`."
@@ -132,6 +134,11 @@ def walk(learner: Learner) -> Iterator[Learner]:
     if isinstance(learner, Composite):
         for member in learner.learners:
             yield from walk(member)
+
+
+def has_known(learner: Learner) -> bool:
+    """Whether some of a learner's predictions were made elsewhere."""
+    return any(isinstance(member, Known) for member in walk(learner))
 
 
 def bind(learner: Learner, data: Data, x: Controls) -> Learner:

@@ -210,3 +210,11 @@ def test_splits_past_the_memory_budget_are_refitted_from_the_seed(monkeypatch):
     assert list(dropped._run.stores) == [0]
     pd.testing.assert_frame_equal(dropped.predictions(2), kept.predictions(2), check_exact=True)
     assert_same(dropped.gate("g"), kept.gate("g"), 0)
+
+
+def test_the_default_finds_a_threshold_inside_a_bin():
+    rng = np.random.default_rng(0)
+    x, v, u = rng.standard_normal((3, 60_000))
+    d = 5 * (x > 0.1) + v
+    result = dml.plr("y ~ d | x", {"y": 0.5 * d + 5 * (x > 0.1) + u, "d": d, "x": x})
+    assert abs(result.params["d"] - 0.5 - u @ v / (v @ v)) < 0.5 * result.bse["d"]

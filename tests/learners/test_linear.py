@@ -19,6 +19,9 @@ from dmlformula.errors import LearnerError
 from dmlformula.folds import Folds
 from dmlformula.learning.base import Job
 from dmlformula.learning.linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
+from dmlformula.learning.linear.columns import Columns
+from dmlformula.learning.linear.paths import Source
+from dmlformula.learning.linear.solvers import Penalty
 from dmlformula.workers import Workers
 
 LEARNERS = [Linear(), Lasso(), Ridge(), ElasticNet(), QuadraticLasso(), RLasso(), RLasso(False)]
@@ -364,3 +367,35 @@ def test_overflow_is_an_error(learner):
 def test_bad_settings_are_refused(learner, setting, value):
     with pytest.raises(LearnerError, match=setting):
         learner(**{setting: value})
+
+
+@pytest.mark.parametrize(("factors", "tolerance"), [(1, 1e-6), (2, 0.05)])
+def test_a_ridge_on_the_levels_is_the_closed_form(factors, tolerance):
+    x, dummies, y, w = draw(3000, 3, 150)
+    dummies = sparse.hstack([dummies, draw(3000, 3, 120, seed=1)[1]][:factors], format="csc")
+    folds, x = in_turn(3000), x + 1e3
+    train, test = folds.train_rows(0), folds.test_rows(0)
+    full = np.hstack([np.ones((3000, 1)), x - 1e3, dummies.toarray()])
+    penalty = np.diag([0.0] * 4 + [2.0] * dummies.shape[1])
+    weighted = full[train].T * w[train]
+    expected = full[test] @ np.linalg.solve(weighted @ full[train] + penalty, weighted @ y[train])
+
+    columns = Columns.of(Controls(np.asfortranarray(x), dummies))
+    source = Source(columns, Job(y[:, None], folds, weights=w), ridge=2.0)
+    path = source.training(folds.train[0])(0, np.ones(columns.width))
+    found = path.model(Penalty(1e-10)).index(test)
+    assert np.sqrt(np.mean((found - expected) ** 2)) < tolerance
+    tiny, zero = np.array([1e-10]), np.zeros(1)
+    loss = path.losses(tiny, zero, zero, [source.held_out(folds.test[0])]).item()
+    assert loss == pytest.approx(w[test] @ (y[test] - found) ** 2, rel=1e-8)
+
+
+def test_an_idle_factor_costs_the_quadratic_lasso_little():
+    x, _, y, _ = draw(700, 6)
+    folds, dummies = in_turn(700, 5), draw(700, 6, 370, seed=1)[1]
+    observed = np.concatenate([y[folds.test_rows(k)] for k in range(5)])
+    plain, idle = (
+        np.mean((np.concatenate(run(QuadraticLasso(), x, y, folds, dummies=s)[0]) - observed) ** 2)
+        for s in (None, dummies)
+    )
+    assert idle < 1.02 * plain

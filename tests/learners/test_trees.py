@@ -18,13 +18,23 @@ from dmlformula.arrays import Controls
 from dmlformula.errors import LearnerError
 from dmlformula.folds import Folds
 from dmlformula.learning.base import Job
-from dmlformula.learning.trees import Boosting, Forest, Tree, booster, deep, stack_members, tree
+from dmlformula.learning.trees import (
+    Boosting,
+    Forest,
+    StackBoosting,
+    StackForest,
+    Tree,
+    booster,
+    deep,
+    tree,
+)
 from dmlformula.learning.trees.binning import bin_column
 from dmlformula.workers import Workers
 
 FIXED = Boosting(30, 0.2, early_stopping=False)
 STOPPED = Boosting(60, 0.2)
-LEARNERS = [Forest(20), FIXED, STOPPED, Boosting(40, 0.2, subsample=0.5), Tree(), *stack_members()]
+MEMBERS = StackForest(), StackBoosting()
+LEARNERS = [Forest(20), FIXED, STOPPED, Boosting(40, 0.2, subsample=0.5), Tree(), *MEMBERS]
 every_learner = pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.label)
 every_kind = pytest.mark.parametrize("kind", ["mean", "probability"])
 
@@ -150,7 +160,7 @@ def test_learns_a_known_function(learner, kind):
     assert mse(predict(learner, x, y, kind=kind), truth) < 0.25 * truth.var()
 
 
-@pytest.mark.parametrize("learner", [Boosting(), Tree(), stack_members()[1]], ids=repr)
+@pytest.mark.parametrize("learner", [Boosting(), Tree(), StackBoosting()], ids=repr)
 def test_validation_fits_next_to_no_noise(learner):
     x, y, truth = simulate(1000)
     assert predict(learner, x, y - truth).var() < 0.02
@@ -161,7 +171,7 @@ def test_stack_boosting_does_not_shrink_a_step():
     x = rng.normal(size=(2000, 10))
     step = x[:, 0] > 0.5
     y = step + rng.normal(size=len(x))
-    residual = y - predict(stack_members()[1], x, y)
+    residual = y - predict(StackBoosting(), x, y)
     assert abs(residual[step].mean() - residual[~step].mean()) < 0.04
 
 
@@ -288,7 +298,7 @@ def test_tiny_and_lopsided_samples_give_usable_probabilities(
     assert ((predictions > 0) & (predictions < 1)).all()
 
 
-@pytest.mark.parametrize("learner", [Forest(20), Boosting(200, 0.3), Tree(), stack_members()[1]])
+@pytest.mark.parametrize("learner", [Forest(20), Boosting(200, 0.3), Tree(), StackBoosting()])
 def test_learns_a_sparse_factor_without_dense_columns(learner):
     rng = np.random.default_rng(0)
     level = rng.integers(0, 300, 15_000)
@@ -338,7 +348,7 @@ def test_a_bad_setting_is_named(learner, setting, value):
 
 
 def test_stack_members_carry_plain_labels():
-    assert [member.label for member in stack_members()] == ["forest", "boosting"]
+    assert [member.label for member in MEMBERS] == ["forest", "boosting"]
 
 
 def test_one_unlimited_round_at_full_rate_is_a_whole_tree():

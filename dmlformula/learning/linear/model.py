@@ -18,7 +18,7 @@ UNCONVERGED = "the solver did not converge, so its predictions may be poor"
 
 _CLIPPED = (
     "it keeps its predictions within the training range, and so misses extreme rows that a line "
-    "would fit. This can bias the estimate; `auto` and `linear` extrapolate"
+    "would fit. This can bias the estimate; `quadratic-lasso` and `linear` extrapolate"
 )
 
 # Below this many values, handing a task to another thread costs more than doing it.

@@ -30,6 +30,10 @@ class Moments(NamedTuple):
     low: Floats
     high: Floats
 
+    def gap(self, other: "Moments | Standardised") -> Floats:
+        """This mean less another, without the rounding of a distant origin."""
+        return (self.origin - other.origin) + (self.offset - other.offset)
+
 
 class CellMoments:
     """The moments of the cells that some fit needs.

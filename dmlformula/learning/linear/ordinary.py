@@ -19,7 +19,7 @@ from .solvers import Spectrum
 class Linear(LinearLearner):
     """Weighted least squares with an intercept; the unpenalised logit for a probability.
 
-    Where the columns are collinear or outnumber the rows, the coefficients of the standardised
+    Where dense columns are collinear or outnumber the rows, the coefficients of the standardised
     columns have the least norm. Predictions are not held within the target's range. A logit that
     separates more than a tenth of its training rows gives a warning.
 

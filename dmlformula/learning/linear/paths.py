@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ..base import Job
 from ..jit import kernel
 from .active_set import SUMS, solve_path
 from .columns import Columns
+from .levels import LevelFit, LevelMoments, Sums
 from .model import UNCONVERGED, Model
 from .moments import Moments, Standardised, cell_moments
 from .newton import RowFit, log_loss
@@ -127,7 +129,7 @@ class MomentPath(Path):
         fits = path, blends, fit.inverse, p + self._target
         space = np.empty(p + 1, dtype=np.int64), np.empty(p + 1)
         for held, loss in zip(held_out, out, strict=True):
-            gap = (held.origin - fit.origin) + (held.offset - fit.offset)
+            gap = held.gap(fit)
             _squared_errors(*fits, held.scatter, gap, held.weight, *space, loss)
         return out
 
@@ -138,6 +140,25 @@ class MomentPath(Path):
         coef = fits[0] + blend * (fits[-1] - fits[0])
         complaint = "" if solved else UNCONVERGED
         return moment_model(self._columns, self._fit, self._target, coef, complaint)
+
+
+class LevelPath(MomentPath):
+    """The path of the dense columns, beside a ridge on the sparse ones."""
+
+    def __init__(
+        self, dense: Columns, levels: LevelFit, fit: Standardised, target: int, loadings: Floats
+    ) -> None:
+        spectrum = partial(Spectrum.of_gram, fit.gram)
+        super().__init__(dense, fit, spectrum, target, loadings[: dense.width])
+        self._levels = levels
+
+    def losses(self, l1: Floats, l2: Floats, blends: Floats, held_out: list[Any]) -> Floats:
+        """Take the losses from what the sparse columns leave in the held-out sets."""
+        return super().losses(l1, l2, blends, [*map(self._levels.held_out, held_out)])
+
+    def model(self, penalty: Penalty, blend: float = 0.0) -> Model:
+        """Solve for the dense columns, and add the sparse ones."""
+        return self._levels.complete(super().model(penalty, blend), self._target)
 
 
 class HeldRows(NamedTuple):
@@ -188,13 +209,22 @@ class RowPath(Path):
 
 
 class Source:
-    """Turns sets of cells into paths and held-out sets, by whichever route is the cheaper."""
+    """Turns sets of cells into paths and held-out sets, by whichever route is the cheaper.
 
-    def __init__(self, columns: Columns, job: Job, tuned: bool = True) -> None:
+    With ``ridge``, sparse columns get that ridge, in rows, in place of the path's penalty.
+    """
+
+    def __init__(
+        self, columns: Columns, job: Job, tuned: bool = True, ridge: float | None = None
+    ) -> None:
         self._columns, self._job = columns, job
         fits = min(len(job.folds.inner[0]), _MOST_FITS) if tuned else 0
+        self._dense = columns if ridge is None else replace(columns, sparse=None)
         # Each inner fit holds a matrix, and so may the set on which it is validated.
-        self._moments = cell_moments(columns, job, spare=2 * fits)
+        self._moments = cell_moments(self._dense, job, spare=2 * fits)
+        self._levels = None
+        if self._moments is not None and self._dense.width < columns.width and ridge is not None:
+            self._levels = LevelMoments(columns, job, self._moments, ridge)
 
     def capacity(self, variants: int) -> int:
         """How many training sets to hold at once, each with some paths for every target."""
@@ -207,12 +237,16 @@ class Source:
         """Summarise a training set; the result starts a path from a target and loadings."""
         if self._moments is None:
             return partial(RowPath, self._job, Sample(self._columns, self._job, cells))
+        if self._levels is not None:
+            levels = self._levels.fit(cells)
+            fit = Standardised(levels.moments, self._dense.width)
+            return partial(LevelPath, self._dense, levels, fit)
         fit = Standardised(self._moments.pool(cells), self._columns.width)
         return partial(MomentPath, self._columns, fit, cache(lambda: Spectrum.of_gram(fit.gram)))
 
-    def held_out(self, cells: Mask) -> Moments | HeldRows:
+    def held_out(self, cells: Mask) -> Moments | Sums | HeldRows:
         """Summarise a set to validate on, in the form that this source's paths take."""
         if self._moments is not None:
-            return self._moments.pool(cells)
+            return (self._levels or self._moments).pool(cells)
         rows = self._job.folds.rows(cells)
         return HeldRows(rows, row_weights(self._job, rows))

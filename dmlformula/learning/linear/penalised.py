@@ -42,7 +42,7 @@ class _Penalised(LinearLearner):
             return self._fixed(columns, job, self.alpha)
         search = Search(self._mix(), [np.ones(columns.width)])
         source = Source(columns, job)
-        rows = (job.folds.train @ job.folds.sizes).min()
+        rows = job.folds.train_sizes.min()
         if job.kind == "probability" and rows >= max(_PLENTY, _PLENTY_EACH * columns.width):
             # The linear probability model's slopes are as noisy as the logit's, and its
             # cross-validation takes one pass over the rows where the logit's takes hundreds.

@@ -88,7 +88,7 @@ class RLasso(LinearLearner):
         strongest = np.argsort(-np.abs(fit.slope))[: min(_FIRST_COLUMNS, (n - 1) // 2)]
         model = _refit(fit, y, np.sort(strongest))
         seen = y[sample.rows]
-        residual, spread = (seen - _fitted(model, fit)) / fit.spread, 1.0
+        residual, spread = (seen - model.index(sample.rows)) / fit.spread, 1.0
         for turn in range(_MOST_ROUNDS):
             squares = sample.correlate(n * (sample.share * residual) ** 2, squared=True)
             loadings = np.maximum(np.sqrt(squares), _LEAST_LOADING)
@@ -96,7 +96,7 @@ class RLasso(LinearLearner):
             model, residual = fit.model(), fit.residual
             if self.post:
                 model = _refit(fit, y, np.flatnonzero(fit.coef))
-                fitted = _fitted(model, fit)
+                fitted = model.index(sample.rows)
                 residual, reached = (seen - fitted) / fit.spread, np.append(fitted, model.limits)
                 model = replace(model, limits=(reached.min(), reached.max()))
             last, spread = spread, np.sqrt(sample.share @ residual**2)
@@ -109,8 +109,3 @@ def _refit(fit: RowFit, y: Floats, chosen: Ints) -> Model:
     """Fit some of the columns without a penalty."""
     model = RowFit(fit.sample.only(chosen), y, fit.logistic).unpenalised()
     return replace(model, complaint=fit.complaint or model.complaint)
-
-
-def _fitted(model: Model, fit: RowFit) -> Floats:
-    """A model's values on the training rows, not held within any range."""
-    return model.level + model.columns.combine(model.coef, model.centre)[fit.sample.rows]

@@ -27,6 +27,10 @@ _BLENDS = (0.0, 0.5, 1.0)
 _PRODUCT_LOADING = 1.3
 # The least share of the penalty that the logit keeps, so that it cannot separate.
 _LEAST_PENALTY = 0.1
+# The ridges tried for a large factor, in rows; and the most levels times terms that are held.
+_RIDGES, _MOST_BORDER = (0.2, 2.0, 20.0), 4e6
+# The logit's penalty on a level, in standard errors.
+_LEVEL_PENALTY = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class QuadraticLasso(LinearLearner):
     Cross-validation inside each training part chooses the penalty, whether to use products,
     whether to add kinks at each control's quartiles, and how far to move towards least squares on
     the chosen terms. Up to 30 controls (23 at a million rows) every product is a candidate, and up
-    to 27 (20) every kink; beyond that, products are screened on the training part.
+    to 27 (21) every kink; beyond that, products are screened on the training part. The dummies of a
+    factor with over 100 levels get a cross-validated ridge instead of the lasso.
     A probability gets a logistic lasso on the terms that the linear probability model chose.
     Linear terms extrapolate freely, whereas products level off beyond 2·n^¼ standard deviations.
 
@@ -55,16 +60,15 @@ class QuadraticLasso(LinearLearner):
     def models(self, columns: Columns, job: Job) -> Models:
         """Choose terms by least squares, and refit them by the logit for a probability."""
         assert isinstance(columns, Scaled)
-        linear, p = replace(job, kind="mean"), len(columns.varying)
-        terms = p * (p + 1) // 2 + columns.many_valued.sum()
-        room = min(_MOST_TERMS, np.sqrt(_MOST_WORK / columns.n_rows)) - terms
-        if room >= 0:
-            full, kinks = columns.with_products(columns.pairs(columns.varying)), columns.kinks()
-            models, choices = _relaxed(
-                full.with_products(kinks) if len(kinks) <= room else full, linear
+        linear = replace(job, kind="mean")
+        models: Models = {}
+        choices: Choices = {}
+        for ridge, keys in _ridges(columns, linear).items():
+            fitted, chosen = _with_products(
+                columns if ridge else replace(columns, sparse=None), linear, ridge
             )
-        else:
-            models, choices = _screened(columns, linear)
+            models |= {key: fitted[key] for key in keys}
+            choices |= {key: chosen[key] for key in keys}
         if job.kind == "mean":
             # Held within the training range, both nuisances would miss the same extreme rows of a
             # skewed control, which biases the estimate. The products are bounded as it is.
@@ -72,7 +76,39 @@ class QuadraticLasso(LinearLearner):
         return fit_each(job, lambda k, t: _logit(job, k, t, models[k, t], choices[k, t]))
 
 
-def _relaxed(columns: Columns, job: Job) -> tuple[Models, Choices]:
+def _ridges(columns: Scaled, job: Job) -> dict[float | None, list[tuple[int, int]]]:
+    """The folds and targets that choose each ridge for the sparse columns, or to leave them out."""
+    keys = [(k, t) for k in job.folds.tested() for t in range(job.targets.shape[1])]
+    if columns.sparse is None:
+        return {None: keys}
+    search, dense = Search(1.0, [np.ones(columns.width)]), replace(columns, sparse=None)
+    tried = {
+        ridge: cross_validate(Source(columns, job, ridge=ridge), job, search) for ridge in _RIDGES
+    }
+    without = cross_validate(Source(dense, job), job, Search(1.0, [np.ones(dense.width)]))
+    chosen: dict[float | None, list[tuple[int, int]]] = {}
+    for key in keys:
+        losses = {
+            ridge: choices[key].loss
+            for ridge, choices in [(None, without), *tried.items()]
+            if key in choices
+        }
+        chosen.setdefault(min(losses, key=losses.__getitem__, default=None), []).append(key)
+    return chosen
+
+
+def _with_products(columns: Scaled, job: Job, ridge: float | None) -> tuple[Models, Choices]:
+    """Offer all the products and kinks that there is room for, or else screen the products."""
+    p, levels = len(columns.varying), columns.width - columns.n_dense
+    room = min(_MOST_TERMS, np.sqrt(_MOST_WORK / columns.n_rows), _MOST_BORDER / (levels or 1))
+    room -= p * (p + 1) // 2 + columns.many_valued.sum()
+    if room < 0:
+        return _screened(columns, job, ridge)
+    full, kinks = columns.with_products(columns.pairs(columns.varying)), columns.kinks()
+    return _relaxed(full.with_products(kinks) if len(kinks) <= room else full, job, ridge)
+
+
+def _relaxed(columns: Columns, job: Job, ridge: float | None) -> tuple[Models, Choices]:
     """Cross-validate the relaxed lasso, with all terms, without kinks, and with the controls."""
     second = np.full(columns.width, PLAIN)
     second[: columns.n_dense] = columns.terms[:, 1]
@@ -80,14 +116,14 @@ def _relaxed(columns: Columns, job: Job) -> tuple[Models, Choices]:
     left_out = {out.tobytes(): out for out in (loadings == 0, second < PLAIN, second != PLAIN)}
     variants = [np.where(out, np.inf, loadings) for out in left_out.values()]
     search = Search(1.0, variants, np.array(_BLENDS))
-    source = Source(columns, job)
+    source = Source(columns, job, ridge=ridge)
     choices = cross_validate(source, job, search)
     return fit_chosen(source, job, search, choices), choices
 
 
-def _screened(columns: Scaled, job: Job) -> tuple[Models, Choices]:
+def _screened(columns: Scaled, job: Job, ridge: float | None) -> tuple[Models, Choices]:
     """Fit the controls alone, then add for each fold the products that its residuals call for."""
-    models, choices = _relaxed(columns, job)
+    models, choices = _relaxed(columns, job, ridge)
     # Each fold and target now has its own cross-products, so each gets a share of the work.
     most = int(np.clip(np.sqrt(_MOST_WORK / 25 / columns.n_rows), 20, _MOST_SCREENED))
 
@@ -107,7 +143,7 @@ def _screened(columns: Scaled, job: Job) -> tuple[Models, Choices]:
             known, pairs = len(pairs), np.unique(found, axis=0)
             if len(pairs) == known:
                 break
-            fitted, chosen = _relaxed(columns.with_products(pairs), alone)
+            fitted, chosen = _relaxed(columns.with_products(pairs), alone, ridge)
             model, choices[fold, target] = fitted[0, 0], chosen[0, 0]
         return model
 
@@ -132,6 +168,8 @@ def _logit(job: Job, fold: int, target: int, linear: Model, choice: Choice) -> M
     sample = Sample(linear.columns.only(chosen), job, job.folds.train[fold])
     fit = RowFit(sample, job.targets[:, target], logistic=True)
     if fit.spread:
-        kept = max(1 - choice.blend, _LEAST_PENALTY)
-        fit.solve(Penalty(kept * choice.penalty.l1), choice.loadings[chosen])
+        penalty = max(1 - choice.blend, _LEAST_PENALTY) * choice.penalty.l1
+        on_levels = _LEVEL_PENALTY / np.sqrt(len(sample.rows)) / penalty
+        loadings = np.where(chosen < linear.columns.n_dense, choice.loadings[chosen], on_levels)
+        fit.solve(Penalty(penalty), loadings)
     return fit.model()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats
 from ..base import Job
 from .model import Model, Models, fit_folds
 from .paths import Path, Source
@@ -66,6 +66,8 @@ class Choice(NamedTuple):
     penalty: Penalty
     loadings: Floats
     blend: float = 0.0
+    loss: float = 0.0
+    """On the validation rows; zero where there were none."""
 
 
 class _Track(NamedTuple):
@@ -119,7 +121,7 @@ def _curves(
     """Each fold's and track's held-out losses ``(steps, blends)``; NaN if a fit saw one value."""
     inner, rounds = job.folds.inner
     l1, l2 = search.lattice()
-    rows: Ints = job.folds.train @ job.folds.sizes
+    rows = job.folds.train_sizes
     sets = {cells.tobytes(): cells for k in folds for _, cells in rounds[k]}
     held = dict(zip(sets, job.workers.map(source.held_out, sets.values()), strict=True))
     uses = {k: [(fit, held[cells.tobytes()]) for fit, cells in rounds[k]] for k in folds}
@@ -175,7 +177,9 @@ def _best(search: Search, curves: list[Floats], rounds: int) -> Choice:
     # The final fit has more rows than the inner ones. The best lasso penalty falls as the root of
     # their number, and the best ridge penalty as the number itself.
     ease = (1 - 1 / rounds) ** (0.5 if search.l1_ratio else 1.0)
-    return Choice(Penalty(ease * l1, ease * l2), search.loadings[variant], search.blends[blend])
+    return Choice(
+        Penalty(ease * l1, ease * l2), search.loadings[variant], search.blends[blend], bar
+    )
 
 
 def cross_validate(source: Source, job: Job, search: Search) -> Choices:
@@ -215,7 +219,7 @@ def fit_chosen(source: Source, job: Job, search: Search, choices: Choices) -> Mo
             key = fold, target
             if key not in choices:
                 choices[key] = _rule_of_thumb(path(target, search.loadings[0]), job, key, search)
-            penalty, loadings, blend = choices[key]
+            penalty, loadings, blend, _ = choices[key]
             return path(target, loadings).model(penalty, blend)
 
         return job.workers.map(fit, range(job.targets.shape[1]))

@@ -35,8 +35,9 @@ class Quadratic(ABC):
         """The b that minimises d′Gd/2 − slope′d + penalty(b), d = b − coef, and if it was found."""
 
     def refit(self, slope: Floats, coef: Floats) -> Floats:
-        """The unpenalised minimum over the nonzero coefficients, if it is cheap; else ``coef``."""
-        return coef
+        """The unpenalised minimum over the nonzero coefficients, the others being barred."""
+        barred = np.where(coef == 0.0, np.inf, 0.0)
+        return self.step(slope, coef, Penalty(1.0), barred, True)[0]
 
 
 class Gram(Quadratic):
@@ -52,11 +53,6 @@ class Gram(Quadratic):
         l1, l2 = np.array(penalty, dtype=float)[:, None]
         path, solved = solve_path(self.gram, slope + self.gram @ coef, loadings, l1, l2, coef)
         return path[0, 0], solved
-
-    def refit(self, slope: Floats, coef: Floats) -> Floats:
-        """Lift the penalty from the nonzero coefficients and bar the others."""
-        barred = np.where(coef == 0.0, np.inf, 0.0)
-        return self.step(slope, coef, Penalty(1.0), barred, True)[0]
 
 
 class Spectrum(Quadratic):

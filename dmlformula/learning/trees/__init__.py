@@ -2,7 +2,7 @@
 
 from .boosting import Boosting
 from .forest import Forest
-from .members import stack_members
+from .members import StackBoosting, StackForest
 from .tree import Tree
 
-__all__ = ["Boosting", "Forest", "Tree", "stack_members"]
+__all__ = ["Boosting", "Forest", "StackBoosting", "StackForest", "Tree"]

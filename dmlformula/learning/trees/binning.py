@@ -1,7 +1,8 @@
 """The controls as bytes, from their ranks alone, in an order that their content decides."""
 
 from abc import ABC
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -30,19 +31,25 @@ class Bins:
     nominal : ndarray
         ``(p,)`` bool. A nominal column bundles sparse columns that are never set in the same row:
         its code says which one is, and the codes have no order.
+    values : dict
+        The controls behind the columns whose edges a fit may move to a jump in its target.
     """
 
     codes: Ints
     start: Ints
     nominal: Mask
+    values: dict[int, Floats]
 
 
 class BinnedLearner(Learner, ABC):
     """A learner that works on the binning which all tree learners share."""
 
+    sharpens: ClassVar[bool] = False
+
     def prepare(self, x: Controls, workers: Workers) -> Bins:
         """Bin the controls, unless another tree learner already has."""
-        return x.derived(Bins, lambda: bin_controls(x, workers))
+        bins = x.derived(Bins, lambda: bin_controls(x, workers))
+        return bins if self.sharpens else replace(bins, values={})
 
 
 def bin_controls(x: Controls, workers: Workers) -> Bins:
@@ -56,7 +63,9 @@ def bin_controls(x: Controls, workers: Workers) -> Bins:
     every = columns + bundles or [np.zeros(n, dtype=np.uint8)]
     start = np.cumsum([0, *(int(codes.max()) + 1 for codes in every)], dtype=np.int64)
     nominal = np.arange(len(every)) >= len(columns)
-    return Bins(np.ascontiguousarray(np.array(every).T), start, nominal)
+    origin = {id(codes): values for codes, values in zip(binned, x.dense.T, strict=True)}
+    coarse = {j: origin[id(codes)] for j, codes in enumerate(columns) if codes.max() > MAX_BINS / 4}
+    return Bins(np.ascontiguousarray(np.array(every).T), start, nominal, coarse)
 
 
 def bin_column(values: Floats, most: int) -> Ints:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...arrays import Floats
-from ..base import Job, Learner
+from ..base import Job
 from .binning import BinnedLearner, Bins
 from .booster import Plan
 from .boosting import Schedule, boost
@@ -24,7 +24,7 @@ _MANY_COLUMNS = 200
 
 
 def _training_rows(job: Job) -> int:
-    return int((job.folds.train @ job.folds.sizes).max(initial=1))
+    return int(job.folds.train_sizes.max(initial=1))
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class StackForest(BinnedLearner):
     """A small forest, whose leaves grow with the data."""
 
     name: ClassVar[str] = "forest"
+    sharpens = True
 
     def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
         """Grow a forest for each fold and target."""
@@ -51,6 +52,7 @@ class StackBoosting(BinnedLearner):
     """An average of boosted models that take few, long steps and are guarded against noise."""
 
     name: ClassVar[str] = "boosting"
+    sharpens = True
 
     def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
         """Boost each fold and target."""
@@ -69,8 +71,3 @@ class StackBoosting(BinnedLearner):
             guarded=True,
         )
         return boost(prepared, job, lambda _: plan, schedule)
-
-
-def stack_members() -> tuple[Learner, ...]:
-    """The tree learners of the default stack."""
-    return StackForest(), StackBoosting()

@@ -10,6 +10,7 @@ from ...arrays import Floats, Ints
 from ...errors import LearnerError
 from ..base import Job
 from .binning import Bins
+from .jumps import sharpen
 from .splits import COUNT_MASK
 
 # The target's range is cut into this many steps. That is far finer than any fit can resolve, yet
@@ -54,7 +55,9 @@ class Sample:
         low, spread = float(y.min()), float(np.ptp(y))
         steps = np.rint((y - low) / (spread or 1.0) * TARGET_STEPS).astype(np.int64)
         weights = np.ones(len(train)) if job.weights is None else job.weights[train]
-        codes = bins.codes.take(np.concatenate([train, test]), axis=0)
+        rows = np.concatenate([train, test])
+        codes = bins.codes.take(rows, axis=0)
+        sharpen(bins, codes, rows, steps)
         return cls(codes, steps, _integer_weights(weights), low, spread)
 
     @property

@@ -4,6 +4,8 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from ...errors import LearnerError
 
 _RULES = {"sqrt": math.sqrt, "log2": math.log2}
@@ -13,7 +15,7 @@ _KINDS = {
     "share": ("a float in (0, 1]", lambda value: _is_float(value) and 0 < value <= 1),
     "rate": ("a number in (0, 1]", lambda value: _is_number(value) and 0 < value <= 1),
     "rule": ('"sqrt" or "log2"', lambda value: isinstance(value, str) and value in _RULES),
-    "flag": ("True or False", lambda value: isinstance(value, bool)),
+    "flag": ("True or False", lambda value: isinstance(value, bool | np.bool_)),
     "none": ("None", lambda value: value is None),
 }
 
