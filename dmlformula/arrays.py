@@ -1,4 +1,4 @@
-"""Array type names, and the matrix of controls that learners receive."""
+"""Array type names, codes of factors, and the matrix of controls that learners receive."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csc_array
 
 # Shapes and dtypes are given where an array is declared; the aliases only say what it holds.
@@ -16,6 +17,18 @@ Mask = np.ndarray[Any, Any]
 T = TypeVar("T")
 
 _DERIVING = threading.RLock()
+
+
+def crossed(first: Ints, second: Ints) -> Ints:
+    """Codes from zero for the combinations of two sets of codes."""
+    return pd.factorize(first.astype(np.int64) * (int(second.max()) + 1) + second)[0]
+
+
+def varies_within(codes: Ints, values: Any) -> Mask:
+    """For each level of a factor, whether its rows differ in some values."""
+    one = np.empty(int(codes.max()) + 1, dtype=values.dtype)
+    one[codes] = values
+    return np.bincount(codes, one[codes] != values) > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +57,9 @@ class Controls:
         return n, p + (0 if self.sparse is None else self.sparse.shape[1])
 
     def take(self, rows: Ints) -> "Controls":
-        """Some of the rows."""
+        """Some of the rows; no copy is made of all of them in their order."""
+        if len(rows) == len(self.dense) and np.array_equal(rows, np.arange(len(rows))):
+            return Controls(self.dense, self.sparse, self.names)
         sparse = None if self.sparse is None else self.sparse[rows]
         return Controls(self.dense.T.take(rows, axis=1).T, sparse, self.names)
 

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .arrays import Controls, Floats
-from .crossfit import CrossFit, floors
-from .design import Arms
+from .crossfit import floors
 from .errors import OptionError
 from .record import Record
 from .run import Run
@@ -30,11 +29,16 @@ def contrast(run: Run, record: Record, parameter: str | None) -> Contrast:
     """The two arms that a parameter compares; with an instrument, the instrument's."""
     design, fit = run.design, run.replay(0)[1]
     arms = design.instrument_arms if design.instruments else design.arms
-    if arms is None:
-        raise _unsuited()
+    others = fit.assignment()
+    if arms is None or others is None:
+        raise OptionError(
+            "Overlap and balance need one discrete treatment, or instrument, and its propensity."
+        )
     # The last parameter belongs to the last arm, whether or not the reference has one.
     arm = max(1, len(arms) - len(record.names) + record.pick(parameter)[0])
-    p = _propensity(fit, arms, arm).clip(0, 1)
+    learned = (n.values for n in fit.nuisances if n.name == arms.chance(0))
+    pair = others[:, arm - 1] + next(learned, 1 - others.sum(axis=1))
+    p = (others[:, arm - 1] / np.maximum(pair, 1e-12)).clip(0, 1)
     floor = floors(run.options.clip or 1e-12, np.array([1 - p.mean(), p.mean()]))
     chances = np.array([1 - p, p]).clip(floor[:, None])
     # A score that does not divide by an arm's propensity averages over rows in proportion to it.
@@ -44,27 +48,6 @@ def contrast(run: Run, record: Record, parameter: str | None) -> Contrast:
     raw = sides if design.weights is None else sides * design.weights
     weighted = fit.sample.weigh((sides * population / chances).T).T
     return Contrast((arms.label(0), arms.label(arm)), p, raw, weighted)
-
-
-def _propensity(fit: CrossFit, arms: Arms, arm: int) -> Floats:
-    """From the arms' probabilities or, in a partially linear model, the means of their dummies."""
-    fitted = {nuisance.name: nuisance.values for nuisance in fit.nuisances}
-    dummies = fit.design.instruments or fit.design.treatments
-    try:
-        others = [
-            fitted[f"P({arms.label(a)}|X)" if fit.overlaps else f"E[{dummy}|X]"]
-            for a, dummy in enumerate(dummies, 1)
-        ]
-    except KeyError:
-        raise _unsuited() from None
-    reference = fitted.get(f"P({arms.label(0)}|X)", 1 - sum(others))
-    return others[arm - 1] / np.maximum(others[arm - 1] + reference, 1e-12)
-
-
-def _unsuited() -> OptionError:
-    return OptionError(
-        "Overlap and balance need one discrete treatment, or instrument, and its propensity."
-    )
 
 
 def balance_table(x: Controls, arms: Contrast) -> pd.DataFrame:

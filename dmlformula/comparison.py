@@ -42,9 +42,9 @@ class Comparison(Mapping[str, Results]):
         """The table as HTML."""
         return self.summary(**options).as_html()
 
-    def as_latex(self, **options: Any) -> str:
-        """The table as LaTeX that needs the booktabs package."""
-        return self.summary(**options).as_latex()
+    def as_latex(self, label: str | None = None, bare: bool = False, **options: Any) -> str:
+        """The table as LaTeX that needs the booktabs package; see ``Table.as_latex``."""
+        return self.summary(**options).as_latex(label, bare)
 
     def as_markdown(self, **options: Any) -> str:
         """The table as Markdown."""

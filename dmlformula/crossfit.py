@@ -13,10 +13,9 @@ from .design import Arms, Design
 from .errors import DataError, DMLWarning, IdentificationError, LearnerError, quoted
 from .folds import Folds
 from .learning.base import Job, Learner, Member, Predicted, predict
-from .learning.registry import walk
-from .learning.simple import Known
+from .learning.registry import has_known
 from .nuisances import Nuisance, Request, probability_of
-from .options import Options
+from .options import DefaultClip, Options
 from .scores import Sample
 from .workers import Workers
 
@@ -26,7 +25,9 @@ def floors(clip: float | None, shares: Floats) -> Floats:
 
     In a rare arm a propensity of 0.01 is ordinary, and clipping there would distort them all.
     """
-    return np.minimum(shares / 10 if clip == Options.clip else np.ones(len(shares)), clip or 0.0)
+    return np.minimum(
+        shares / 10 if isinstance(clip, DefaultClip) else np.ones(len(shares)), clip or 0.0
+    )
 
 
 class Overlap(NamedTuple):
@@ -35,6 +36,8 @@ class Overlap(NamedTuple):
     name: str
     divides: tuple[int, ...]
     """The arms by whose propensity the score divides."""
+    floor: float
+    """The least propensity that clipping leaves."""
     rows: int
     extreme: int
     clipped: int
@@ -92,12 +95,14 @@ class CrossFit:
     overlaps: list[Overlap] = field(default_factory=list)
     warnings: list[DMLWarning] = field(default_factory=list)
     """A score may add to these; the first split's are raised."""
+    minor: set[str] = field(default_factory=set)
+    """Nuisances that the score gives so little weight that their quality does not matter."""
     sample: Sample = field(init=False)
     _known: dict[tuple[str, int], tuple[str, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         fold = self.folds.labels if self.options.method == "dml1" else None
-        self.sample = Sample(self.design.weights, fold)
+        self.sample = Sample(self.design.weights, fold, self.design.effects)
 
     @property
     def folds(self) -> Folds:
@@ -147,7 +152,7 @@ class CrossFit:
         request = probability_of(
             role,
             np.array([arms.rows(arm) for arm in learned]).T,
-            name=[f"P({arms.label(arm)}|X)" for arm in learned],
+            name=[arms.chance(arm) for arm in learned],
         )
         *answers, p = self.each([*others, request])
         if len(arms) == 2:
@@ -179,7 +184,9 @@ class CrossFit:
 
         kept = ~below(np.full(len(columns), trim), every)
         counts = (below(extreme, risky) & kept, below(floor, every) & kept, ~kept)
-        self.overlaps.append(Overlap(name, tuple(risky), len(p), *(int(c.sum()) for c in counts)))
+        self.overlaps.append(
+            Overlap(name, tuple(risky), float(floor.min()), len(p), *(int(c.sum()) for c in counts))
+        )
         floor = np.maximum(floor, trim)
         if not all(floor[a] or columns[a].all() for a in risky):
             raise IdentificationError(
@@ -187,10 +194,23 @@ class CrossFit:
             )
         return np.clip(p, floor, 1 - floor[::-1] if len(floor) == 2 else 1), kept if trim else None
 
+    def assignment(self) -> Floats | None:
+        """The means of the instruments' columns or else the treatments', if these were learned."""
+        design, fitted = self.design, {n.name: n.values for n in self.nuisances}
+        arms = design.instrument_arms if design.instruments else design.arms
+        names = [f"E[{column}|X]" for column in design.instruments or design.treatments]
+        if self.overlaps and arms is not None:
+            names = [arms.chance(arm) for arm in range(1, len(arms))]
+        return np.array([fitted[x] for x in names]).T if fitted.keys() >= {*names} else None
+
+    def is_known(self, role: str) -> bool:
+        """Whether a role's predictions were made elsewhere."""
+        return has_known(self._learner(role))
+
     def _check_known(self, columns: list[_Column]) -> None:
         """Refuse to let one column of a ``Known`` learner stand for two different nuisances."""
         for _, name, target, slot, request in columns:
-            if any(isinstance(member, Known) for member in walk(self._learner(request.role))):
+            if self.is_known(request.role):
                 meaning = hash((target.tobytes(), np.asarray(request.rows, dtype=bool).tobytes()))
                 first, earlier = self._known.setdefault((request.role, slot), (name, meaning))
                 if earlier != meaning:
@@ -213,14 +233,15 @@ class CrossFit:
             if request.target.ndim not in (1, 2) or len(request.target) != self.design.n:
                 raise DataError(f"A target for the {request.role} must have {self.design.n} rows.")
             targets = request.target.reshape(self.design.n, -1).T
-            for j, (name, target) in enumerate(zip(self._names(request), targets, strict=True)):
+            for j, (name, target) in enumerate(zip(self.names(request), targets, strict=True)):
                 position = len(self.nuisances) + len(columns)
                 name = f"{name} ({position + 1})" if name in taken else name
                 taken.add(name)
                 columns.append(_Column(position, name, target, request.slot + j, request))
         return columns
 
-    def _names(self, request: Request) -> Sequence[str]:
+    def names(self, request: Request) -> Sequence[str]:
+        """How each target of a request is shown."""
         design, count = self.design, request.target.size // self.design.n
         if request.name is not None:
             return [request.name] * count if isinstance(request.name, str) else request.name
@@ -238,7 +259,7 @@ class CrossFit:
         masks = [np.asarray(m, dtype=bool) for m in (request.rows, request.within) if m is not None]
         rows = np.logical_and.reduce([m.reshape(design.n) for m in masks]) if masks else None
         folds = self.folds.restrict(rows, request.within)
-        if not (sizes := folds.train @ folds.sizes).all():
+        if not (sizes := folds.train_sizes).all():
             raise IdentificationError(
                 f"Fold {sizes.argmin() + 1} has no rows to learn `{columns[0].name}` from. Too few "
                 "units are in that arm, or the folds or clusters separate it from the others."
@@ -274,6 +295,7 @@ class CrossFit:
                 *self._losses(target, fitted, rows),
                 _mean_members(passes, column.name),
                 [c for done in passes for c in done.complaints if c.nuisance == column.name],
+                request.within,
             )
 
     def _job(self, columns: list[_Column], targets: Floats, folds: Folds) -> Job:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .crossfit import Overlap
-from .design.moderators import Moderators
 from .errors import (
     DataWarning,
     DMLWarning,
@@ -16,12 +15,11 @@ from .errors import (
     quoted,
 )
 from .first_stage import strength
-from .inference.instruments import WEAK_F, examine
+from .inference.instruments import WEAK_F
 from .inference.splits import centre
 from .nuisances import Nuisance
 from .record import Diagnostic, Record
 from .run import Run, Split
-from .scores import Moment
 
 POOR_OVERLAP = 0.02
 """The share of rows with an extreme propensity from which overlap is called poor."""
@@ -71,8 +69,9 @@ def _overlap(splits: Sequence[Split]) -> Overlap | None:
     """The counts of a typical split, added up over its propensities."""
     if not splits[0].overlaps:
         return None
-    totals = [np.sum([overlap[2:] for overlap in split.overlaps], axis=0) for split in splits]
-    return Overlap(*splits[0].overlaps[0][:2], *np.round(np.median(totals, axis=0)).astype(int))
+    totals = [np.sum([overlap[3:] for overlap in split.overlaps], axis=0) for split in splits]
+    lowest = min(splits[0].overlaps, key=lambda overlap: overlap.floor)
+    return Overlap(*lowest[:3], *np.round(np.median(totals, axis=0)).astype(int))
 
 
 def count_trimmed(splits: Sequence[Split]) -> int:
@@ -88,26 +87,31 @@ def overlap_facts(run: Run, splits: Sequence[Split]) -> dict[str, str]:
     clip, trim = run.options.clip, run.options.trim
     said = [f"{overlap.trimmed:,} rows trimmed at {trim:g}"] if trim else []
     if not trim or (clip or 0) > trim:
-        said.append(
-            f"{overlap.clipped:,} of {overlap.rows:,} clipped (clip={clip:g})"
-            if clip
-            else "not clipped"
-        )
-    return {"Propensities": ", ".join(said) + " in the median split" * (len(splits) > 1)}
+        rare = " (a tenth of the rarest arm's share)" * (overlap.floor != clip)
+        clipped = f"{overlap.clipped:,} of {overlap.rows:,} clipped at {overlap.floor:.3g}{rare}"
+        said.append(clipped if clip else "not clipped")
+    count = len(splits[0].overlaps)
+    said += [f"over {count:,} comparisons"] * (count > 1) + ["in the median split"] * (
+        len(splits) > 1
+    )
+    return {"Propensities": ", ".join(said)}
 
 
 def fit_warnings(
     run: Run, splits: Sequence[Split], record: Record, narrower: str
 ) -> list[DMLWarning]:
     """All that a fit's user should hear of. ``narrower`` names estimands that need less overlap."""
+    major = [
+        s._replace(nuisances=[n for n in s.nuisances if n.name not in s.minor]) for s in splits
+    ]
     return [
         *_poor_overlap(splits, narrower),
         *_determined(run, splits),
         *_leaked(record),
         *splits[0].warnings,
         *_weak(record),
-        *_complaints(splits),
-        *_bad_nuisances(splits),
+        *_complaints(major),
+        *_bad_nuisances(major, run.design.lags is not None),
         *unstable(record),
     ]
 
@@ -130,7 +134,7 @@ def _determined(run: Run, splits: Sequence[Split]) -> Iterator[DMLWarning]:
     fitted = {n.name: n for n in run.stores[0].nuisances.values()}
     for name, d in zip(design.treatments, design.d.T, strict=True):
         nuisance = fitted.get(f"E[{name}|X]")
-        if nuisance is None or overlap is not None:
+        if nuisance is None or overlap is not None or nuisance.name in splits[0].minor:
             continue
         r2, step = _r2(nuisance.mse, nuisance.variance), max(1, design.n // 20_000)
         high = d[::step] == d.max()
@@ -168,23 +172,6 @@ def _weak(record: Record) -> Iterator[DMLWarning]:
         )
 
 
-def weak_groups(run: Run, groups: Moderators) -> Iterator[DMLWarning]:
-    """Warn of groups in which the instruments are weak, judged on the first split."""
-    if not run.design.instruments:
-        return
-    estimate, fit = run.replay(0)
-    strengths = {}
-    for y, d, z in estimate.moments[:1]:
-        for name, rows in zip(groups.names, groups.columns.T, strict=True):
-            inside = Moment(y * rows, d * rows[:, None], z * rows[:, None])
-            strengths[name] = examine(inside, estimate.params, fit.sample, run.dependence).f.min()
-    if weak := [name for name, f in strengths.items() if f < WEAK_F]:
-        yield WeakInstrumentWarning(
-            f"Weak first stage in {quoted(weak)}: F is as low as {min(strengths.values()):.2f}, "
-            "and the intervals there may not cover. Use fewer groups."
-        )
-
-
 def _complaints(splits: Sequence[Split]) -> Iterator[DMLWarning]:
     """One warning for each learner that reported trouble, naming the first fit."""
     by_learner: dict[str, set[tuple[int, str, int, str]]] = {}
@@ -194,14 +181,16 @@ def _complaints(splits: Sequence[Split]) -> Iterator[DMLWarning]:
     for learner, found in sorted(by_learner.items()):
         rep, nuisance, fold, text = min(found)
         others = len({fit[:3] for fit in found}) - 1
+        whole = next(n.learner for n in splits[rep].nuisances if n.name == nuisance)
+        who = f"`{learner}`" + f", a member of `{whole}`," * (whole != learner)
         yield LearnerWarning(
-            f"The learner `{learner}` had trouble with `{nuisance}` in fold {fold + 1} of split "
+            f"The learner {who} had trouble with `{nuisance}` in fold {fold + 1} of split "
             f"{rep + 1}{f' and in {others:,} other fits' * bool(others)}: {text.rstrip('.')}. "
-            "Change its settings, or use another learner."
+            "See whether `dml.compare` gives the same estimate with other learners."
         )
 
 
-def _bad_nuisances(splits: Sequence[Split]) -> Iterator[DMLWarning]:
+def _bad_nuisances(splits: Sequence[Split], is_series: bool) -> Iterator[DMLWarning]:
     worse, swinging = [], []
     for name, fits in _by_name(splits).items():
         mse, noise = np.array([fit.mse for fit in fits]), 2 / np.sqrt(fits[0].n_units)
@@ -212,10 +201,14 @@ def _bad_nuisances(splits: Sequence[Split]) -> Iterator[DMLWarning]:
             swinging.append((name, *np.sqrt([mse.min(), mse.max()])))
     if worse:
         (r2, _, learner), names = min(worse), quoted(name for _, name, _ in sorted(worse))
+        remedy = (
+            "Each stretch of time is predicted from the others: difference whatever trends."
+            if is_series
+            else "It overfits or extrapolates: look for outliers, or use a more regularised one."
+        )
         yield LearnerWarning(
-            f"The learner `{learner}` predicts {names} worse "
-            f"than the mean does (held-out R² {r2:.2f}). It overfits or extrapolates: look for "
-            "outliers, and regularise it or stack it with others."
+            f"The learner `{learner}` predicts {names} worse than the mean does (held-out R² "
+            f"{r2:.2f}). {remedy}"
         )
     for name, low, high in swinging[:1]:
         yield StabilityWarning(

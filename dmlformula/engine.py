@@ -8,6 +8,7 @@ import numpy as np
 
 from .caller import caller_scope, warn_caller
 from .design import Design, Needs, Source, build_design
+from .design.absorbed import with_fixed_effects
 from .diagnose import count_trimmed, diagnostics, fit_warnings, overlap_facts
 from .errors import FormulaError, OptionError
 from .formula import FORM, parse_formula
@@ -49,6 +50,8 @@ class Model:
         Turns the design of the user's rows into the one that the score works on.
     axes : callable or None
         From that design to numbers that place each parameter in a plot.
+    absorbs : bool
+        Whether a factor with many levels becomes a fixed effect, which ``residuals`` removes.
     narrower : str
         The estimands that a warning of poor overlap suggests.
     """
@@ -65,6 +68,7 @@ class Model:
     reserved: tuple[str, ...] = ()
     reshape: Callable[[Design], Design] | None = None
     axes: Callable[[Design], dict[str, list[float]]] | None = None
+    absorbs: bool = False
     narrower: str = ""
 
 
@@ -130,6 +134,7 @@ def fit_model(model: Model, formula: str, data: Any, given: Any) -> Results:
     everyone = [member for team in teams for learner in team.values() for member in walk(learner)]
     design = build_design(parts, Source(data), caller_scope(), _needs(model, options, everyone))
     design = model.reshape(design) if model.reshape else design
+    design = with_fixed_effects(design) if model.absorbs else design
 
     teams = [
         {role: bind(learner, design, design.x) for role, learner in team.items()} for team in teams
@@ -170,6 +175,7 @@ def _needs(model: Model, options: Options, learners: list[Learner]) -> Needs:
         ),
         discrete=model.discrete + model.binary,
         binary=model.binary,
+        absorbs=model.absorbs,
         missing=options.missing,
     )
 
@@ -195,7 +201,12 @@ def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record
         combine=options.combine,
         df=run.dependence.df,
         seed=int(options.seed),
-        facts={"Estimand": model.estimand[1], **_method_facts(run), **overlap_facts(run, splits)},
+        facts={
+            "Estimand": model.estimand[1],
+            **design.facts,
+            **_method_facts(run),
+            **overlap_facts(run, splits),
+        },
         diagnostics=diagnostics(splits),
         first_stages=[split.instruments for split in splits if split.instruments],
         notes=[*design.notes, *[_UNTRIMMED] * (bool(options.trim) and not splits[0].overlaps)],

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from . import first_stage
-from .errors import OptionError, check_choice
+from .errors import OptionError, check_choice, quoted
 from .inference import hypotheses, intervals
 from .inference.splits import centre
 from .record import Diagnostic, Record
@@ -115,8 +115,13 @@ class Estimates:
         """Held-out RMSE, R² and stacking weight: a row for each nuisance and learner."""
         return pd.DataFrame(list(self._record.diagnostics), columns=list(Diagnostic._fields))
 
-    def fit(self) -> Self:
+    def fit(self, **options: Any) -> Self:
         """Return these results: the model was fitted when it was called."""
+        if options:
+            raise OptionError(
+                f"`fit` takes no {quoted(options)}. Errors are always robust, and options such as "
+                "`cluster=` and `weights=` go in the model's own call."
+            )
         return self
 
     def cov_params(self) -> pd.DataFrame:
@@ -211,7 +216,10 @@ class Estimates:
         """
         if not self._record.first_stages:
             # A property must raise this kind, for `hasattr` and for tab completion.
-            raise AttributeError("`first_stage` belongs to the results of `pliv` and `iivm`.")
+            raise AttributeError(
+                "`first_stage` belongs to the results of `pliv` and `iivm` themselves. The "
+                "summary of `gate` has each group's F."
+            )
         return first_stage.strength(self._record)
 
     def robust_conf_set(self, alpha: float = 0.05) -> list[tuple[float, float]]:

@@ -63,7 +63,7 @@ class Part:
                 elif factors:
                     terms.setdefault(key, factors)
             if sign == "-" and len(terms) == before and any(expanded) and not self.has_dot:
-                removed = ":".join(factor.expr for factor in max(expanded, key=len))
+                removed = term_label(max(expanded, key=len))
                 raise FormulaError(
                     f"`- {removed}` removes a term that is not among the {self.role}. For a "
                     f"difference write `I(a - {removed})`; for a name with a hyphen, use backticks."
@@ -96,6 +96,11 @@ class Formula:
     treatments: Part
     controls: Part
     instruments: Part | None = None
+
+
+def term_label(term: Term) -> str:
+    """A term as it is shown, such as ``x:C(g)``."""
+    return ":".join(factor.expr for factor in term)
 
 
 def parse_formula(text: str) -> Formula:

@@ -80,3 +80,4 @@ class Nuisance(NamedTuple):
     n_units: int
     members: list[Member]
     complaints: list[Complaint]
+    within: Mask | None

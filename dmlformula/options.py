@@ -13,6 +13,10 @@ MAX_FOLDS = 100
 MAX_REPS = 10_000
 
 
+class DefaultClip(float):
+    """A ``clip`` that the user did not choose, which therefore gives way in a rare arm."""
+
+
 @dataclass(frozen=True)
 class Options:
     """Options that all models share.
@@ -39,8 +43,8 @@ class Options:
         Sampling weights, for the learners, the score and the variance.
     missing : {"drop", "raise"}
     clip : float, default 0.01
-        Propensities are kept within ``[clip, 1 - clip]``. At the default, an arm with under 10% of
-        the rows is clipped at a tenth of its share.
+        Propensities are kept within ``[clip, 1 - clip]``. Unless you set it, an arm with under 10%
+        of the rows is clipped at a tenth of its share.
     trim : float, optional
         Rows with a propensity outside ``[trim, 1 - trim]`` are left out of the score.
     n_jobs : int, default all usable cores
@@ -59,7 +63,7 @@ class Options:
     cluster: Any = None
     weights: Any = None
     missing: str = "drop"
-    clip: float | None = 0.01
+    clip: float | None = DefaultClip(0.01)
     trim: float | None = None
     n_jobs: int | None = None
     progress: bool | None = None

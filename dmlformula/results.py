@@ -1,9 +1,7 @@
 """What every model returns, and what can be derived from it without refitting."""
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,21 +9,16 @@ import pandas as pd
 
 from . import storage
 from .balance import balance_table, contrast
-from .caller import caller_scope, warn_caller
+from .caller import caller_scope
 from .curve import Curve
+from .derive import aggregated, moderated
 from .design.basis import find_basis
 from .design.cohorts import Staggered
 from .design.groups import find_groups
-from .design.moderators import Moderators
-from .diagnose import unstable, weak_groups
-from .errors import DMLWarning, OptionError, check_choice
+from .errors import OptionError
 from .estimates import Estimates
-from .inference.aggregation import AVERAGES, Averages
-from .inference.heterogeneity import project
-from .record import Record
-from .report.markup import confidence, formatter
+from .report.markup import confidence
 from .run import Run
-from .scores import Estimate
 from .sensitivity import Sensitivity, analyse
 
 
@@ -61,7 +54,12 @@ class Results(Estimates):
         """One split's held-out predictions, before any clipping: a column for each nuisance."""
         run = self._rows("predictions")
         nuisances = sorted(run.replay(rep)[1].nuisances, key=lambda n: n.role != "outcome")
-        values = np.array([nuisance.values for nuisance in nuisances]).reshape(-1, run.design.n)
+        values = np.array(
+            [
+                n.values if n.within is None else np.where(n.within, n.values, np.nan)
+                for n in nuisances
+            ]
+        ).reshape(-1, run.design.n)
         return run.design.on_index(values.T, [nuisance.name for nuisance in nuisances])
 
     def influence(self, rep: int = 0) -> pd.DataFrame:
@@ -83,44 +81,6 @@ class Results(Estimates):
         values = np.full(design.n, np.nan) if resid is None else resid
         return design.on_index(values[:, None], ["resid"])["resid"]
 
-    def _derive(
-        self,
-        run: Run,
-        function: Callable[[Estimate], Estimate],
-        words: str,
-        found: list[DMLWarning],
-        **changes: Any,
-    ) -> tuple[Record, Run]:
-        """Apply a function to each split's estimate, with the fit's own clusters and weights."""
-        derived, record = run.derive(function), self._record
-        splits = derived.splits()
-        record = replace(
-            record,
-            names=list(splits[0].names),
-            split_params=np.array([split.params for split in splits]),
-            split_covariances=np.array([split.covariance for split in splits]),
-            facts=record.facts | {"Estimand": f"{record.facts['Estimand']}, {words}"},
-            first_stages=(),
-            **changes,
-        )
-        found = [*found, *unstable(record)]
-        warn_caller(found)
-        return replace(record, warnings=[*record.warnings, *map(str, found)]), derived
-
-    def _moderated(
-        self, run: Run, by: Moderators, words: str, found: Iterator[DMLWarning]
-    ) -> tuple[Record, Run]:
-        absent, record = int(np.sum(~by.present)), self._record
-        return self._derive(
-            run,
-            partial(project, basis=by.columns, names=by.names),
-            f"{words} {by.label}",
-            [*by.warnings, *found],
-            nobs=record.nobs - absent,
-            n_missing=record.n_missing + absent,
-            axes={"block": [float(j) for j in range(len(record.names)) for _ in by.names]},
-        )
-
     def gate(self, by: Any) -> "Results":
         """The effect within each group, from the fit's own predictions.
 
@@ -128,7 +88,8 @@ class Results(Estimates):
         ----------
         by : str, list of str or array
             A column, several to cross, a formula such as ``"pd.qcut(inc, 5)"`` or
-            ``"I(age > 40)"``, or a label for each row. Groups should follow from the controls.
+            ``"age > 40"``, or a label for each row. If the groups are not among the controls but
+            predict the treatment, the nuisances are learned again with them, with a warning.
 
         Examples
         --------
@@ -139,7 +100,7 @@ class Results(Estimates):
         """
         run = self._rows("gate", own=True)
         groups = find_groups(run.design, by, caller_scope())
-        return Results(*self._moderated(run, groups, "by", weak_groups(run, groups)))
+        return Results(*moderated(self._record, run, groups))
 
     def cate(self, basis: str) -> "ConditionalResults":
         """The effect as a linear function of a formula's terms, with an intercept.
@@ -153,7 +114,7 @@ class Results(Estimates):
         """
         run = self._rows("cate", own=True)
         columns, again = find_basis(run.design, basis, caller_scope())
-        record, derived = self._moderated(run, columns, "as a function of", iter(()))
+        record, derived = moderated(self._record, run, columns)
         curve = Curve(record, again, tuple(self._record.names))
         return ConditionalResults(record, derived, _curve=curve)
 
@@ -175,20 +136,8 @@ class Results(Estimates):
         >>> list(result.aggregate("group").params.index[:2])
         ['group[2006]', 'group[2007]']
         """
-        run = self._rows("aggregate", own=True)
-        if not isinstance(run.design.layout, Staggered):
-            raise OptionError("`aggregate` belongs to the results of `did`.")
-        check_choice("by", by, AVERAGES)
-        averages = Averages(run.design.layout, by)
-        record, derived = self._derive(run, averages, AVERAGES[by], [], axes={})
-        last, rest = slice(-1, None), slice(max(1, len(record.names) - 1))
-        overall = Results(record.select(last), derived.derive(partial(Estimate.select, which=last)))
-        show = formatter(record.se[-1])
-        line = {"Overall": f"{show(record.params[-1])} (std. error {show(record.se[-1])})"}
-        record = replace(record.select(rest), axes=averages.axes, facts=record.facts | line)
-        return AggregateResults(
-            record, derived.derive(partial(Estimate.select, which=rest)), overall
-        )
+        buckets, overall = aggregated(self._record, self._rows("aggregate", own=True), by)
+        return AggregateResults(*buckets, Results(*overall))
 
     def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
         """Each estimate with its interval, or with ``joint`` its band. Returns matplotlib axes.

@@ -17,6 +17,8 @@ from .folds import Folds
 from .inference.covariance import Dependence
 from .inference.instruments import Instruments, examine
 from .learning.base import Learner, prepared
+from .learning.registry import bind, has_known
+from .leftovers import coded_controls
 from .nuisances import Nuisance
 from .options import Options, check_whole
 from .parallel import map_splits
@@ -37,6 +39,7 @@ class Split(NamedTuple):
     params: Floats
     covariance: Floats
     nuisances: list[Nuisance]
+    minor: set[str]
     overlaps: list[Overlap]
     instruments: Instruments | None
     warnings: list[DMLWarning]
@@ -62,11 +65,24 @@ class Run:
     @property
     def dependence(self) -> Dependence:
         """How the rows depend on each other."""
-        return Dependence(self.design.clusters, self.design.lags, self.design.times)
+        design = self.design
+        return Dependence(design.clusters, design.lags, design.times, design.inflation)
 
     def derive(self, function: Callable[[Estimate], Estimate]) -> "Run":
         """The run of some function of each split's estimate, on the same predictions."""
         return replace(self, score=partial(_compose, function, self.score), derived=True)
+
+    def on(self, design: Design) -> "Run":
+        """The same fit, on the same folds, with other controls."""
+        learners = {
+            role: bind(learner, design, design.x) for role, learner in self.learners.items()
+        }
+        return replace(self, design=design, learners=learners, stores={})
+
+    @property
+    def can_refit(self) -> bool:
+        """Whether the predictions follow from the controls, as ``Known`` ones do not."""
+        return not any(map(has_known, self.learners.values()))
 
     def solve(
         self, rep: int, workers: Workers, shared: SharedWork | None = None
@@ -104,10 +120,14 @@ class Run:
             estimate.names,
             estimate.params,
             self.dependence.covariance(estimate.influence) + estimate.borrowed,
-            [nuisance._replace(values=np.empty(0)) for nuisance in fit.nuisances],
+            [nuisance._replace(values=np.empty(0), within=None) for nuisance in fit.nuisances],
+            fit.minor,
             fit.overlaps,
             instruments,
-            fit.warnings,
+            [
+                *fit.warnings,
+                *(coded_controls(estimate, fit) if rep == 0 and not self.derived else ()),
+            ],
             fit.store if keep else None,
         )
 
@@ -124,7 +144,7 @@ def run_together(runs: Sequence[Run]) -> list[list[Split]]:
                 prepared(learner, run.design.x, workers)
 
     # Workers need the design's arrays, but not the user's whole frame.
-    bare = replace(first.design, source=Source({}))
+    bare = replace(first.design, source=Source({}), unabsorbed=None)
     task = partial(_one_split, [replace(run, design=bare) for run in runs])
     by_split = map_splits(task, n_rep, options.n_jobs, options.progress, prepare, local=stored)
     first.design.x.forget()

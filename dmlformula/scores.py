@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from scipy.optimize import root
 
 from .arrays import Floats, Ints
+from .effects import Effects
 from .errors import DataError, IdentificationError
 
 
@@ -103,10 +104,16 @@ class Sample:
         Sampling weights, zero for trimmed rows.
     fold : ndarray or None
         Under DML1, the fold of each row.
+    effects : Effects or None
     """
 
     weights: Floats | None = None
     fold: Ints | None = None
+    effects: Effects | None = None
+
+    def absorb(self, values: Floats) -> Floats:
+        """Remove the fixed effects, if there are any."""
+        return values if self.effects is None else self.effects.absorb(values)
 
     def weigh(self, values: Floats) -> Floats:
         """Multiply each row of a matrix by its weight."""

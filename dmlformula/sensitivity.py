@@ -1,7 +1,8 @@
 """How strong an omitted confounder would have to be to change a conclusion."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -9,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from .arrays import Floats
+from .design import Design
+from .design.absorbed import changed
 from .errors import OptionError
 from .inference.confounding import Bias, gains, strength, with_scales
 from .inference.intervals import critical_value
-from .learning.registry import bind, walk
-from .learning.simple import Known
 from .record import Record
 from .report.markup import Grid, Report, confidence, formatter
 from .run import Run
@@ -188,11 +189,11 @@ def analyse(run: Run, record: Record, scenario: Mapping[str, Any], benchmark: An
     }
     found: dict[tuple[str, str], tuple[float, ...]] = {}
     for label, variables in _benchmark_sets(benchmark).items():
-        if any(isinstance(m, Known) for learner in run.learners.values() for m in walk(learner)):
+        if not run.can_refit:
             raise OptionError("A benchmark refits without some controls, which `Known` cannot do.")
-        design = run.design.without(variables)
-        learners = {role: bind(learner, design, design.x) for role, learner in run.learners.items()}
-        short = _scales(replace(run, design=design, learners=learners, stores={}))[0]
+        short = _scales(run.on(changed(run.design, partial(Design.without, variables=variables))))[
+            0
+        ]
         found |= {(label, name): gains(params, short, j) for j, name in enumerate(record.names)}
     return Sensitivity(**scenario, _biases=biases, _gains=found, _record=record)
 

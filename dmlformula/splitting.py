@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .arrays import Ints
+from .arrays import Ints, crossed, varies_within
 from .design import Design
 from .errors import DataError, OptionError
 from .folds import Folds
@@ -80,7 +80,7 @@ def _strata(design: Design) -> Ints | None:
         if len(np.unique(column[:200])) <= 10 and design.n > 20:
             levels, values = pd.factorize(column)
             if len(values) <= 10:
-                code = levels if code is None else pd.factorize(code * len(values) + levels)[0]
+                code = levels if code is None else crossed(code, levels)
     return code
 
 
@@ -194,9 +194,7 @@ def _given_splits(design: Design, options: Options, strata: Ints | None) -> Spli
             raise OptionError(f"`{name}` is {asked}, but `folds` gives {max(found)}. Leave it out.")
     cluster = design.clusters[0] if design.clusters else np.arange(design.n)
     for fold in labels:
-        one = np.empty(cluster.max() + 1, dtype=fold.dtype)
-        one[cluster] = fold
-        if (one[cluster] != fold).any():
+        if varies_within(cluster, fold).any():
             raise OptionError(
                 f"`folds` cuts through clusters of `{design.cluster_names[0]}`, so learners would "
                 "see the clusters that they predict. Give each cluster one fold."

@@ -265,3 +265,11 @@ def test_units_that_anticipate_a_treatment_beyond_the_data_are_not_compared_with
 def test_known_cannot_stand_for_every_cell():
     with pytest.raises(dml.LearnerError, match="cannot stand for both"):
         dml.did("y ~ d | x1", DATA, **KEYS, learner={"outcome": dml.Known("x2")})
+
+
+def test_a_propensity_is_missing_outside_its_comparison():
+    data = dml.datasets.make_did(600, periods=3, p=3, panel=False)
+    keys = {"time": "time", "cohort": "cohort", "learner": "linear", "n_rep": 1}
+    chances = dml.did("y ~ d | x1", data, **keys).predictions().filter(like="P(")
+    assert chances.min().min() > 0
+    assert chances.isna().any().all()

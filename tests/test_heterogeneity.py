@@ -209,3 +209,46 @@ def test_the_curve_does_not_depend_on_how_its_basis_is_written():
 def test_a_basis_that_cannot_be_carried_to_new_data(basis, new, message):
     with pytest.raises(dml.DMLError, match=message):
         fit("plr", survey()).cate(basis).predict(new)
+
+
+def selected(n=4000):
+    """Effects of 2 and 0 in two groups that differ in their treated share and their outcome."""
+    rng = np.random.default_rng(0)
+    x, group = rng.standard_normal(n), rng.random(n) < 0.4
+    d = rng.random(n) < np.where(group, 0.7, 0.15)
+    y = 2 * d * ~group + 3 * group + x + rng.standard_normal(n)
+    return pd.DataFrame({"y": y, "d": d, "x": x, "group": group, "copy": group})
+
+
+@pytest.mark.parametrize("model", ["plr", "irm"])
+def test_a_moderator_that_is_no_control_but_predicts_the_treatment_is_controlled_for(model):
+    data = selected()
+    result, full = fit(model, data, x="x"), fit(model, data, x="x + group").gate("group")
+    for derive, by in ((result.gate, "group"), (result.gate, data["copy"].to_numpy())):
+        with pytest.warns(dml.DataWarning, match="`group` is not a control.*refit"):
+            groups = derive(by)
+        np.testing.assert_allclose([groups.params, groups.bse], [full.params, full.bse], rtol=1e-6)
+    assert (abs(full.params - [2, 0]) < 3 * full.bse).all()
+    with pytest.warns(dml.DataWarning, match="not a control"):
+        curve = result.cate("group")
+    np.testing.assert_allclose(curve.predict({"group": [0, 1]}).effect, full.params, atol=1e-6)
+
+
+def test_known_predictions_cannot_be_refitted_with_a_moderator():
+    result = fit("plr", selected(), x="x", learner={"treatment": dml.Known(0.37)})
+    with pytest.warns(dml.DataWarning, match="may be badly biased"):
+        result.gate("group")
+
+
+def test_bins_of_a_control_count_as_that_control():
+    data = selected().assign(d=lambda f: f.x**2 + f.y, bins=lambda f: pd.qcut(f.x, 5))
+    result = fit("plr", data, x="x")
+    assert_same(result.gate("bins"), result.gate("pd.qcut(x, 5)"))
+
+
+def test_groups_take_a_bare_comparison_and_report_their_sizes():
+    data = selected()
+    groups = fit("irm", data, x="x + group").gate("x >= 1")
+    counts = data.groupby(data.x >= 1).d.agg(["size", "sum"])
+    sizes = "; ".join(f"{size:,} ({treated:,})" for size, treated in counts.to_numpy())
+    assert f"Rows by group (with `d=1`): {sizes}." in str(groups)

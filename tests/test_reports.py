@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from linearmodels import IV2SLS
 from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.summary2 import summary_col
 from support import MODELS, fit, survey
@@ -206,3 +207,39 @@ def test_balance_compares_the_arm_of_the_parameter():
         table = result.balance(result.params.index[-1])
         assert list(table)[:2] == ["mean, g=east", "mean, g=west"]
     assert list(fit("qte", DATA).balance("d[0.75]"))[:2] == ["mean, d=0", "mean, d=1"]
+
+
+def test_a_table_takes_linearmodels_results_and_rows_of_your_own():
+    peer, ours = IV2SLS.from_formula("y ~ 1 + x1 + [d ~ z]", DATA).fit(), fit("pliv", DATA)
+    footer = {"Learner": None, "Controls": ["Few", "All"]}
+    cells = dml.table(peer, ours, keep="d", digits=4, footer=footer).as_frame()
+    assert list(cells["(1)"])[:3] == [
+        f"{peer.params['d']:.4f}",
+        f"({peer.std_errors['d']:.4f})",
+        "y",
+    ]
+    assert list(cells.index[2:]) == [
+        "Outcome",
+        "Estimand",
+        "Observations",
+        "First-stage F",
+        "Controls",
+    ]
+    assert cells.loc["First-stage F", "(2)"] == f"{ours.first_stage['F'].item():.1f}"
+    with pytest.raises(dml.OptionError, match="column `raw` of `table` is a DataFrame"):
+        dml.table({"DML": ours, "raw": DATA})
+    for footer in ({"Learners": None}, {"Controls": ["Few"]}, {"Controls": "ab"}):
+        with pytest.raises(dml.OptionError, match="footer"):
+            dml.table(peer, ours, footer=footer)
+
+
+def test_latex_as_a_float_or_a_bare_tabular():
+    results = [fit(model, DATA) for model in ("plr", "irm")]
+    table = dml.table(results, title="Gains in %", labels={"y": "Weeks worked"})
+    bare, floating = table.as_latex(bare=True), table.as_latex("tab:main")
+    assert bare.startswith(r"\begin{tabular}")
+    assert r"Outcome & \multicolumn{2}{c}{Weeks worked}" in bare
+    assert floating.startswith(r"\begin{table}[htbp]\caption{Gains in \%}\label{tab:main}")
+    assert bare in floating
+    with pytest.raises(dml.OptionError, match="`label` takes"):
+        table.as_latex("a}b")

@@ -20,7 +20,7 @@ from .columns import Rows
 from .design import Design
 from .expressions import present_rows
 from .matrix import build_matrix
-from .moderators import Moderators, expand, present_in, written_terms
+from .moderators import Moderators, any_outside, expand, present_in, written_terms
 from .redundant import spread_rows
 from .source import Source
 from .terms import Terms
@@ -111,4 +111,6 @@ def find_basis(design: Design, text: str, scope: Mapping[str, Any]) -> tuple[Mod
     if not present.all():
         columns = np.zeros((design.n, len(names)), order="F")
         columns[present] = matrix
-    return Moderators(text, names, columns, present), Basis(text, terms, expanded, rows, matrix)
+    outside = any_outside(design, terms.columns(expanded))
+    moderators = Moderators(text, names, columns, present, outside)
+    return moderators, Basis(text, terms, expanded, rows, matrix)

@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..arrays import Floats, Ints, Mask
+from ..arrays import Floats, Ints, Mask, crossed
 from ..errors import DataError, FormulaError, IdentificationError, quoted
-from ..formula import Formula, Part, Term, parse_part
+from ..formula import Formula, Part, Term, parse_part, term_label
 from ..limits import MAX_PARAMETERS
 from .checks import check_design
 from .columns import Column, Rows, check_finite
-from .design import Arms, Design
+from .design import Arms, Design, Factor
 from .expressions import Categories, Value, missing_rows, present_rows
 from .matrix import Matrix, build_matrix
-from .redundant import without_redundant
+from .redundant import controls_from
 from .roles import Cast, cast_role, check_roles, variables_of
 from .source import UNNAMED, Source
 from .terms import Terms, in_text_order, labels_of, untreated_first
@@ -38,6 +41,7 @@ class Needs:
     other_controls : formulas of learners that have their own controls.
     discrete : the roles that the model needs as arms: ``"treatment"``, ``"instrument"``.
     binary : those of them that must have two levels.
+    absorbs : whether the model can take factors as fixed effects.
     """
 
     clusters: Sequence[Any] = ()
@@ -48,6 +52,7 @@ class Needs:
     other_controls: Sequence[str] = ()
     discrete: Sequence[str] = ()
     binary: Sequence[str] = ()
+    absorbs: bool = False
     missing: str = "drop"
 
 
@@ -97,7 +102,7 @@ def build_design(
                 "this model needs two. Recode it, or use `dml.plr` or `dml.pliv`."
             )
     matrices = [_controls(part, terms, rows, len(kept)) for part in x_terms]
-    controls = [without_redundant(matrix) for matrix in matrices]
+    controls = [controls_from(m.dense, m.sparse, m.names) for m in matrices]
     x, redundant = controls[0]
     reads = {term: variables_of([term], terms.expressions) for part in x_terms for term in part}
 
@@ -130,15 +135,26 @@ def build_design(
             for matrix in matrices
             for name, term in zip(matrix.names, matrix.terms, strict=True)
         },
+        factors=_factors(matrices[0], terms, rows),
         role_variables={variable: cast.role for cast in casts[0] for variable in cast.own},
         panel={role: column.labels(slice(None))[rows] for role, column in panel.items()},
         shifted=tuple(label for label, x in terms.expressions.items() if x.variables != x.reads),
         n_missing=int(len(source) - complete.sum()),
         notes=tuple(notes),
     )
-    values = terms.evaluate([term for part in x_terms for term in part if len(term) == 1], rows)
-    factors = {k: v.labels.codes for k, v in values.items() if isinstance(v, Categories)}
-    return replace(design, warnings=tuple(check_design(design, factors, needs.discrete)))
+    return replace(design, warnings=tuple(check_design(design, needs.discrete, needs.absorbs)))
+
+
+def _factors(matrix: Matrix, terms: Terms, rows: Rows) -> dict[str, Factor]:
+    found = {}
+    for term, own in groupby(zip(matrix.terms, matrix.names, strict=True), key=itemgetter(0)):
+        values = terms.evaluate([term], rows).values()
+        if codes := [value.labels.codes for value in values if isinstance(value, Categories)]:
+            columns = frozenset(name for _, name in own)
+            found[term_label(term)] = Factor(
+                reduce(crossed, codes), columns, len(codes) < len(term)
+            )
+    return found
 
 
 def _control_terms(

@@ -12,7 +12,7 @@ from scipy.sparse import csc_array, hstack
 from scipy.sparse.linalg import lsmr
 from scipy.special import gammaln
 
-from ..arrays import Controls, Floats, Ints
+from ..arrays import Controls, Floats, Ints, crossed, varies_within
 from ..errors import (
     DataError,
     DMLWarning,
@@ -27,15 +27,14 @@ EXACT = 1e-6
 """A share of variance left unexplained that is put down to rounding in the saved data."""
 SURPRISE = 25.0
 """A pattern is taken as real when chance would give it with a log probability below minus this."""
+_NARROW = 1000
 
 
-def check_design(
-    design: Design, factors: Mapping[str, Ints], discrete: Sequence[str]
-) -> list[DMLWarning]:
+def check_design(design: Design, discrete: Sequence[str], absorbs: bool) -> list[DMLWarning]:
     """Raise if the design cannot give a meaningful estimate, and return warnings about it.
 
-    ``factors`` holds the level of each row for each categorical control, and ``discrete`` the
-    roles within whose arms the model learns.
+    ``discrete`` holds the roles within whose arms the model learns, and ``absorbs`` says whether it
+    can take factors as fixed effects.
     """
     roles: list[tuple[str, Floats, tuple[str, ...]]] = [
         ("outcome", design.y[:, None], (design.outcome,))
@@ -65,8 +64,8 @@ def check_design(
     # Panel models exist for treatments that are set by unit and period, and count their own arms.
     if not design.panel:
         for role, values, names in roles[1:]:
-            _check_cells(role, values, names, design, factors)
-    _check_cluster_dummies(design, factors)
+            _check_cells(role, values, names, design)
+    _check_cluster_dummies(design, absorbs)
     return doubts(design, discrete)
 
 
@@ -160,7 +159,7 @@ def check_span(role: str, values: Floats, names: tuple[str, ...], x: Controls) -
     n, p = x.shape
     if p == 0 or n - p - len(names) < max(5, 0.1 * n):
         return
-    if x.sparse is None and p <= 1000:
+    if x.sparse is None and p <= _NARROW:
         shares, directions = _residual_shares(values, x.dense)
     else:
         shares, directions = _residual_shares_wide(values, x)
@@ -170,9 +169,18 @@ def check_span(role: str, values: Floats, names: tuple[str, ...], x: Controls) -
         subject = f"the {role}" if len(involved) == 1 else f"a combination of the {role}s"
         raise IdentificationError(
             f"The controls determine {subject} {quoted(involved)}: it is a linear function of "
-            "them, so no variation is left to estimate an effect from. Remove the controls that "
-            "it is built from."
+            "them, so no variation is left to estimate an effect from. Remove one of the controls "
+            f"that it is built from{_built_from(values @ (directions[:, 0] / values.std(axis=0)), x)}."
         )
+
+
+def _built_from(target: Floats, x: Controls) -> str:
+    """The controls in a linear relation, where these are few enough to find and to name."""
+    if x.sparse is not None or not 0 < len(x.names) <= _NARROW:
+        return ""
+    rows = spread_rows(len(target), 20_000)
+    coefs = np.linalg.lstsq(standardised(x.dense[rows]), standardised(target[rows]), rcond=None)[0]
+    return f": {quoted(name for name, b in zip(x.names, coefs, strict=True) if abs(b) > 1e-3)}"
 
 
 def _residual_shares_wide(values: Floats, x: Controls) -> tuple[Floats, Floats]:
@@ -193,9 +201,7 @@ def _residual_shares_wide(values: Floats, x: Controls) -> tuple[Floats, Floats]:
     return shares, directions
 
 
-def _check_cells(
-    role: str, values: Floats, names: tuple[str, ...], design: Design, factors: Mapping[str, Ints]
-) -> None:
+def _check_cells(role: str, values: Floats, names: tuple[str, ...], design: Design) -> None:
     """Refuse a variable that never varies among rows with the same discrete controls.
 
     A policy set by region and year is not linear in their dummies, but a flexible learner
@@ -205,38 +211,52 @@ def _check_cells(
     head = design.x.dense[rows[:: max(1, len(rows) // 200)]]
     few = np.flatnonzero((np.diff(np.sort(head, axis=0), axis=0) != 0).sum(axis=0) < 20)
     few = few[:50] if len(head) >= 60 else few[:0]
-    levels = {name: codes[rows] for name, codes in factors.items()}
+    levels = {name: codes[rows] for name, codes in design.levels.items()}
     discrete = {design.x.names[j]: design.x.dense[rows, j] for j in few}
+    # Copies of a row, and the rows of one cluster, agree for another reason.
+    unit = pd.factorize(design.clusters[0][rows] if design.clusters else design.y[rows])[0]
     for columns in filter(None, (levels, levels | discrete)):
-        cell = pd.factorize(row_codes(np.column_stack(list(columns.values())).astype(float)))[0]
+        cell = _cells(columns)
         for name, target in zip(names, values[rows].T, strict=True):
-            one = np.empty(cell.max() + 1)
-            one[cell] = target
-            if (one[cell] != target).any():
+            if varies_within(cell, target).any():
                 continue
-            # Copies of a row, and the rows of one cluster, agree for another reason.
-            unit = design.clusters[0][rows] if design.clusters else design.y[rows]
-            agreements = len(pd.MultiIndex.from_arrays([cell, unit]).unique()) - len(one)
+            agreements = crossed(cell, unit).max() - cell.max()
             by_chance = np.sum((np.unique(target, return_counts=True)[1] / len(target)) ** 2)
             if -agreements * np.log(by_chance) > SURPRISE:
                 raise IdentificationError(
                     f"The controls determine the {role} `{name}`: it never varies among rows "
-                    f"that share {quoted(columns)}, so its effect cannot be told from theirs. "
-                    "Remove one of these controls; for a policy set by unit and period, see "
-                    "`dml.did` and `dml.plpr`."
+                    f"that share {quoted(_culprits(columns, target))}, so its effect cannot be "
+                    "told from theirs. Remove one of these controls; for a policy set by unit and "
+                    "period, see `dml.did` and `dml.plpr`."
                 )
 
 
-def _check_cluster_dummies(design: Design, factors: Mapping[str, Ints]) -> None:
+def _cells(columns: Mapping[str, Floats]) -> Ints:
+    return pd.factorize(row_codes(np.column_stack(list(columns.values())).astype(float)))[0]
+
+
+def _culprits(columns: Mapping[str, Floats], target: Floats) -> list[str]:
+    """Of some columns that determine a target, a set that has none to spare."""
+    for name in sorted(columns, key=lambda name: -len(np.unique(columns[name]))):
+        rest = {other: column for other, column in columns.items() if other != name}
+        if rest and not varies_within(_cells(rest), target).any():
+            columns = rest
+    return list(columns)
+
+
+def lies_in_clusters(level: Ints, design: Design) -> str | None:
+    """The way of clustering, if any, that holds most rows' levels of a factor whole."""
+    ways = zip(design.cluster_names, design.clusters, strict=True)
+    return next((name for name, c in ways if varies_within(level, c)[level].mean() < 0.5), None)
+
+
+def _check_cluster_dummies(design: Design, absorbs: bool) -> None:
     """A held-out cluster's own dummy is never seen in training, so it would control for nothing."""
-    for cluster_name, cluster in zip(design.cluster_names, design.clusters, strict=True):
-        for name, level in factors.items():
-            one = np.empty(level.max() + 1, dtype=cluster.dtype)
-            one[level] = cluster
-            shared = np.bincount(level, one[level] != cluster) > 0
-            if shared[level].mean() < 0.5:
-                raise IdentificationError(
-                    f"The levels of the control `{name}` lie within single clusters of "
-                    f"`{cluster_name}`. Folds keep clusters whole, so no learner could estimate "
-                    "their effects. Remove the control; `dml.plpr` removes fixed effects."
-                )
+    for name, (codes, _, slopes) in design.factors.items():
+        if (slopes or not absorbs) and (cluster := lies_in_clusters(codes, design)):
+            advice = "; `dml.plr` and `dml.pliv` take it as a fixed effect" * (not slopes)
+            raise IdentificationError(
+                f"The levels of the control `{name}` lie within single clusters of `{cluster}`. "
+                "Folds keep clusters whole, so no learner could estimate their effects. Remove "
+                f"the control{advice}."
+            )

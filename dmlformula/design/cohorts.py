@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..arrays import Controls, Floats, Ints, Mask
+from ..arrays import Controls, Floats, Ints, Mask, crossed
 from ..errors import DataError, IdentificationError, OptionError, SmallSampleWarning, quoted
 from ..limits import MAX_CELLS, check_size
 from .design import Design
@@ -145,9 +145,7 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
         design,
         layout=layout,
         other_controls=design.other_controls | {f"period {t}": x for t, x in enumerate(controls)},
-        strata=pd.factorize(cohort if is_panel else cohort.astype(np.int64) * len(periods) + time)[
-            0
-        ],
+        strata=pd.factorize(cohort)[0] if is_panel else crossed(cohort, time),
         n_used=int(n_rows[used].sum()),
         warnings=(*design.warnings, *_small_comparison(design, layout)),
     )

@@ -40,10 +40,10 @@ class Column:
         Whether it is stored as text or as categories.
     is_text : bool
         Whether it is plain text. Such a column may be numbers in disguise, whereas a categorical
-        column is what its owner says it is.
+        column is what its owner says it is. With ``coded_text``, plain text arrives as categories.
     """
 
-    def __init__(self, name: str, raw: Any) -> None:
+    def __init__(self, name: str, raw: Any, coded_text: bool = False) -> None:
         self.name, self.is_text, self.is_categorical = name, False, False
         dtype = getattr(raw, "dtype", None)
         # Plain numbers skip pandas, whose overhead would be most of a small fit's time.
@@ -53,10 +53,12 @@ class Column:
             return
         values = raw if isinstance(raw, pd.Series) else pd.Series(raw, copy=False)
         values = _unboxed(name, pd.Series(values.array, dtype=values.dtype, copy=False))
-        declared = isinstance(values.dtype, pd.CategoricalDtype)
-        self.is_text = not declared and types.is_string_dtype(values.dtype)
+        declared = isinstance(values.dtype, pd.CategoricalDtype) and not coded_text
+        self.is_text = coded_text or (not declared and types.is_string_dtype(values.dtype))
         self.is_categorical, self.is_numeric = declared or self.is_text, values.dtype.kind in "biuf"
-        self._array = (_tidy_labels(name, values) if self.is_categorical else values).array
+        self._array = (
+            _tidy_labels(name, values, declared) if self.is_categorical else values
+        ).array
 
     @property
     def levels(self) -> list[Any]:
@@ -219,13 +221,11 @@ def _unboxed(name: str, values: pd.Series) -> pd.Series:
     return values
 
 
-def _tidy_labels(name: str, values: pd.Series) -> pd.Series:
+def _tidy_labels(name: str, values: pd.Series, declared: bool) -> pd.Series:
     """Strip labels, read blank ones as missing, and merge the spellings of yes and no."""
-    declared = isinstance(values.dtype, pd.CategoricalDtype)
+    coded = isinstance(values.dtype, pd.CategoricalDtype)
     try:
-        codes, levels = (
-            (values.cat.codes, values.cat.categories) if declared else values.factorize()
-        )
+        codes, levels = (values.cat.codes, values.cat.categories) if coded else values.factorize()
     except TypeError:
         raise DataError(f"`{name}` holds lists or other containers, not single values.") from None
     if declared and types.infer_dtype(levels) != "string":

@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..arrays import Controls, Floats, Ints, Mask
+from ..effects import Effects
 from ..errors import DataError, DMLWarning, FormulaError, suggest
 from .source import Source
+
+WITHIN = "within the fixed effects"
+"""The key, among the other controls, of those from which demeaned targets are learned."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,21 @@ class Arms:
     def label(self, arm: int) -> str:
         """An arm as it is shown, such as ``d=1``."""
         return f"{self.name}={self.levels[arm]}"
+
+    def chance(self, arm: int) -> str:
+        """The name of an arm's propensity."""
+        return f"P({self.label(arm)}|X)"
+
+
+class Factor(NamedTuple):
+    """A term of the controls with categories: each row's level, from zero, and the term's columns.
+
+    With ``slopes`` the levels multiply a number, as in ``year:C(state)``.
+    """
+
+    codes: Ints
+    columns: frozenset[str]
+    slopes: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +93,15 @@ class Design:
     other_controls: dict[str, Controls] = field(default_factory=dict)
     control_variables: dict[str, list[str]] = field(default_factory=dict)
     """For each column of controls, the variables that it is made of."""
+    factors: dict[str, Factor] = field(default_factory=dict)
+    effects: Effects | None = None
+    """Fixed effects that the score removes from its residuals."""
+    inflation: Floats | None = None
+    """What each row's influence is scaled by, for the degrees of freedom that the effects take."""
     role_variables: dict[str, str] = field(default_factory=dict)
     """The variables that are the outcome, a treatment or an instrument, and which they are."""
+    unabsorbed: "Design | None" = None
+    """The design as it was before its factors became fixed effects."""
     panel: dict[str, pd.Categorical] = field(default_factory=dict)
     """The unit and time of each row, where the model takes them; dropped rows' levels stay."""
     shifted: tuple[str, ...] = ()
@@ -92,6 +118,8 @@ class Design:
     n_used: int | None = None
     """How many of the user's rows were used, where the design has other rows than those."""
     n_missing: int = 0
+    facts: dict[str, str] = field(default_factory=dict)
+    """Lines for the head of the summary."""
     notes: tuple[str, ...] = ()
     warnings: tuple[DMLWarning, ...] = ()
 
@@ -100,6 +128,16 @@ class Design:
         """The number of rows."""
         return len(self.y)
 
+    @property
+    def levels(self) -> dict[str, Ints]:
+        """The codes of the factors that give each level an intercept."""
+        return {name: factor.codes for name, factor in self.factors.items() if not factor.slopes}
+
+    @property
+    def within(self) -> Controls | None:
+        """The controls for targets that are free of the fixed effects, if those are learned too."""
+        return self.other_controls.get(WITHIN)
+
     @cached_property
     def cluster_counts(self) -> tuple[int, ...]:
         """The number of clusters, each way."""
@@ -107,7 +145,12 @@ class Design:
 
     def take(self, rows: Ints) -> "Design":
         """The design on some of its rows, in that order. A model adds its own layout after this."""
-        assert self.layout is None and self.times is None and self.strata is None
+        assert (
+            self.layout is None
+            and self.effects is None
+            and self.times is None
+            and self.strata is None
+        )
         arms = (
             arm and replace(arm, code=arm.code[rows]) for arm in (self.arms, self.instrument_arms)
         )
@@ -124,6 +167,9 @@ class Design:
             if self.weights is None
             else self.weights[rows] / self.weights[rows].mean(),
             clusters=tuple(pd.factorize(cluster[rows])[0] for cluster in self.clusters),
+            factors={
+                k: f._replace(codes=pd.factorize(f.codes[rows])[0]) for k, f in self.factors.items()
+            },
             other_controls={formula: x.take(rows) for formula, x in self.other_controls.items()},
             panel={role: labels[rows] for role, labels in self.panel.items()},
         )
@@ -157,7 +203,9 @@ class Design:
             return x.select(np.array([used.isdisjoint(variables) for used in involved], dtype=bool))
 
         others = {formula: reduced(x) for formula, x in self.other_controls.items()}
-        return replace(self, x=reduced(self.x), other_controls=others)
+        x = reduced(self.x)
+        factors = {k: f for k, f in self.factors.items() if not f.columns.isdisjoint(x.names)}
+        return replace(self, x=x, other_controls=others, factors=factors)
 
     def values(self, given: Any, what: str = "variable") -> Floats:
         """Further numbers for the rows used: a column's name, a constant, or an array.

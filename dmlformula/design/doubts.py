@@ -1,5 +1,6 @@
 """Too few units, and signs of mistakes in the data: mostly warnings, as the fit may be right."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ FEW_CLUSTERS = 20
 SMALL_ARM = 10
 LEARNABLE_ARM = 5
 
+_PERIOD = re.compile(r"year|yr|date|period|time|wave", re.IGNORECASE)
 _NINES = [10**digits - k for digits in range(2, 10) for k in (1, 2, 3)]
 _CODES = np.array([9, -7, -8, -9, -77, -88, *_NINES, *(-code for code in _NINES)], dtype=float)
 
@@ -30,7 +32,7 @@ def doubts(design: Design, discrete: Sequence[str]) -> list[DMLWarning]:
         *_small_arms(design, discrete),
         *_heavy_weights(design),
         *_missing_codes(design),
-        *_lags_across_clusters(design),
+        *_lags_across_units(design),
         *_repeated_rows(design),
     ]
 
@@ -99,12 +101,20 @@ def _missing_codes(design: Design) -> Iterator[DMLWarning]:
             )
 
 
-def _lags_across_clusters(design: Design) -> Iterator[DMLWarning]:
+def _lags_across_units(design: Design) -> Iterator[DMLWarning]:
     across = [label for label in design.shifted if "groupby" not in label]
-    if across and design.clusters and not design.panel:
+    if not across or design.panel:
+        return
+    signs = [f"one cluster of `{name}`" for name in design.cluster_names]
+    for name in filter(
+        _PERIOD.fullmatch, (*design.source.names, *map(str, design.source.index.names))
+    ):
+        if np.sum(np.diff(design.source.column(name).labels(slice(None)).codes) < 0) > 1:
+            signs.append(f"one unit (`{name}` keeps starting again)")
+    for sign in signs[:1]:
         yield DataWarning(
-            f"`{across[0]}` runs from one cluster of `{design.cluster_names[0]}` into the next. In "
-            "a panel, make it a column first, with `data.groupby(unit)[x].shift()`."
+            f"`{across[0]}` runs from {sign} into the next. In a panel, make it a column first, "
+            "with `data.groupby(unit)[x].shift()`."
         )
 
 

@@ -22,7 +22,7 @@ from .columns import Column, Rows
 from .design import Design
 from .doubts import SMALL_ARM
 from .expressions import Categories, Value
-from .moderators import Moderators, present_in, refuse_roles, written_terms
+from .moderators import Moderators, any_outside, present_in, refuse_roles, written_terms
 from .terms import labels_of
 
 MAX_GROUPS = 100
@@ -30,8 +30,8 @@ MAX_GROUPS = 100
 
 def _group_variables(
     design: Design, by: Any, scope: Mapping[str, Any]
-) -> tuple[dict[str, pd.Categorical], Mask]:
-    """Each grouping variable's labels on the rows where all are present, and those rows."""
+) -> tuple[dict[str, pd.Categorical], Mask, list[Column]]:
+    """The grouping variables' labels where all are present, those rows, and the columns read."""
     if isinstance(by, list | tuple) and len(by) < design.n and all(isinstance(x, str) for x in by):
         by = " + ".join(f"`{name}`" if name in design.source else name for name in by)
     if isinstance(by, str):
@@ -46,7 +46,11 @@ def _group_variables(
     )
     if isinstance(by, str) and not set(labels_of(expanded)) <= {column.name for column in columns}:
         values = terms.evaluate(expanded, rows)
-        return {label: _as_labels(label, value) for label, value in values.items()}, present
+        return (
+            {label: _as_labels(label, value) for label, value in values.items()},
+            present,
+            columns,
+        )
     labels = {column.name: column.labels(rows) for column in columns}
     for column in columns:
         if empty := [x for x in column.levels if x not in labels[column.name].categories]:
@@ -54,7 +58,7 @@ def _group_variables(
                 f"The group {quoted(empty)} of `{column.name}` is empty: it has none of the rows "
                 "used. Remove it, for example with `.cat.remove_unused_categories()`."
             )
-    return labels, present
+    return labels, present, columns
 
 
 def _as_labels(label: str, value: Value) -> pd.Categorical:
@@ -62,12 +66,12 @@ def _as_labels(label: str, value: Value) -> pd.Categorical:
         return value.labels
     if len(value) > 1:
         raise FormulaError(f"`{label}` is not a grouping. For a curve use `.cate()`.")
-    return Column(label, *value.values()).labels(slice(None))
+    return Column(label, next(iter(value.values()))).labels(slice(None))
 
 
 def find_groups(design: Design, by: Any, scope: Mapping[str, Any]) -> Moderators:
     """A dummy for each group, or each combination of groups, that can support an estimate."""
-    variables, present = _group_variables(design, by, scope)
+    variables, present, columns = _group_variables(design, by, scope)
     label = ":".join(variables)
     if not variables:
         raise FormulaError("`gate` needs a variable to group by.")
@@ -87,8 +91,24 @@ def find_groups(design: Design, by: Any, scope: Mapping[str, Any]) -> Moderators
     dummies = group == np.arange(len(names))[:, None]
     found = [_check_group(design, name, rows) for name, rows in zip(names, dummies, strict=True)]
     return Moderators(
-        label, names, dummies.astype(float).T, present, tuple(filter(None, found))[:1]
+        label,
+        names,
+        dummies.astype(float).T,
+        present,
+        any_outside(design, columns),
+        are_groups=True,
+        notes=(_sizes(design, dummies),),
+        warnings=tuple(filter(None, found))[:1],
     )
+
+
+def _sizes(design: Design, groups: Mask) -> str:
+    sizes = [f"{np.count_nonzero(rows):,}" for rows in groups]
+    if (arms := design.arms) is None or len(arms) > 2:
+        return f"Rows by group: {'; '.join(sizes)}."
+    treated = (np.count_nonzero(rows) for rows in groups & arms.rows(1))
+    both = (f"{size} ({count:,})" for size, count in zip(sizes, treated, strict=True))
+    return f"Rows by group (with `{arms.label(1)}`): {'; '.join(both)}."
 
 
 def _level_names(name: str, levels: list[Any]) -> list[str]:

@@ -1,12 +1,13 @@
 """The variables along which an effect may vary, and what they must not be."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats, Ints, Mask
+from ..arrays import Controls, Floats, Ints, Mask
 from ..errors import (
     DataError,
     DMLWarning,
@@ -17,17 +18,24 @@ from ..formula import Term, parse_part
 from .columns import Column
 from .design import Design
 from .expressions import present_rows
+from .redundant import controls_from, spread_rows
 from .terms import Terms
 
 
 @dataclass(frozen=True)
 class Moderators:
-    """Columns on the rows of a design. They are zero where a moderator is missing."""
+    """Columns on the rows of a design. They are zero where a moderator is missing.
+
+    ``outside`` says that they may hold something that the controls do not.
+    """
 
     label: str
     names: list[str]
     columns: Floats
     present: Mask
+    outside: bool
+    are_groups: bool = False
+    notes: tuple[str, ...] = ()
     warnings: tuple[DMLWarning, ...] = ()
 
 
@@ -63,8 +71,12 @@ def refuse_roles(design: Design, variables: list[str]) -> None:
 
 
 def expand(terms: Terms, text: str) -> list[Term]:
-    """The terms of a formula, or the one column that has this text as its name."""
-    return terms.expand(parse_part("moderators", f"`{text}`" if text in terms.source else text))
+    """The terms of a formula, a bare comparison, or the column that has this text as its name."""
+    if text in terms.source:
+        text = f"`{text}`"
+    elif re.fullmatch(r"[^()`]+([<>]|[=!]=)[^()`]+", text):
+        text = f"I({text})"
+    return terms.expand(parse_part("moderators", text))
 
 
 def written_terms(design: Design, text: str, scope: Mapping[str, Any]) -> tuple[Terms, list[Term]]:
@@ -73,3 +85,38 @@ def written_terms(design: Design, text: str, scope: Mapping[str, Any]) -> tuple[
     expanded = expand(terms, text)
     refuse_roles(design, [v for x in terms.expressions.values() for v in x.variables])
     return terms, expanded
+
+
+def any_outside(design: Design, columns: list[Column]) -> bool:
+    """Whether some variable is neither a control nor made from one, as bins of income are."""
+    controls = {variable for used in design.control_variables.values() for variable in used}
+    rows = np.random.default_rng(0).permutation(spread_rows(design.n))
+    for column in (column for column in columns if column.name not in controls):
+        codes = column.labels(design.rows[rows]).codes.astype(np.int64)
+        ordered = (codes[np.argsort(x[rows], kind="stable")] for x in design.x.dense.T[:100])
+        if not any(10 * _turns(along) < _turns(codes) for along in ordered):
+            return True
+    return False
+
+
+def _turns(values: Ints) -> int:
+    """How often a sequence changes between rising and falling."""
+    steps = np.sign(np.diff(values))
+    return int(np.count_nonzero(np.diff(steps[steps != 0])))
+
+
+def with_moderators(by: Moderators, design: Design) -> Design:
+    """The design with the moderators among every learner's controls."""
+
+    def extended(x: Controls) -> Controls:
+        count, dense = x.dense.shape[1], np.vstack([x.dense.T, by.columns.T, by.present]).T
+        names = [*x.names[:count], *added, *x.names[count:]]
+        return controls_from(np.asfortranarray(dense), x.sparse, names)[0]
+
+    added = [*by.names, f"{by.label} is known"]
+    return replace(
+        design,
+        x=extended(design.x),
+        other_controls={formula: extended(x) for formula, x in design.other_controls.items()},
+        control_variables={name: [name] for name in added} | design.control_variables,
+    )

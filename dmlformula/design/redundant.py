@@ -3,10 +3,10 @@
 from functools import lru_cache
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from ..arrays import Controls, Floats, Ints
 from .columns import check_finite
-from .matrix import Matrix
 
 SAMPLE = 2_000
 """Checks look at this many rows first, and at all rows only where these leave a doubt."""
@@ -30,9 +30,13 @@ def standardised(columns: Floats) -> Floats:
     return centred
 
 
-def without_redundant(matrix: Matrix) -> tuple[Controls, list[str]]:
-    """The controls without constants and copies in other units, and the names of those."""
-    dense, names = matrix.dense, matrix.names
+def controls_from(
+    dense: Floats, sparse: csc_array | None, names: list[str]
+) -> tuple[Controls, list[str]]:
+    """The controls without constants and copies in other units, and the names of those.
+
+    The columns, in Fortran order, are taken over and may be changed.
+    """
     for j, name in enumerate(names[: dense.shape[1]]):
         if ":" in name:
             check_finite(name, dense[:, j])
@@ -41,7 +45,6 @@ def without_redundant(matrix: Matrix) -> tuple[Controls, list[str]]:
     for position, j in enumerate(kept):
         if position != j:
             dense[:, position] = dense[:, j]
-    sparse = matrix.sparse
     if sparse is not None:
         sparse.eliminate_zeros()
         filled = np.flatnonzero(np.diff(sparse.indptr))

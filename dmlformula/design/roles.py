@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import FormulaError, quoted
-from ..formula import FORM, Term
+from ..formula import FORM, Term, term_label
 from .expressions import Expression
 
 
@@ -42,7 +42,7 @@ def cast_role(
     read = [(term, variables_of([term], expressions)) for term in terms]
     cast = Cast(role, own=[variables[0] for _, variables in read if len(variables) == 1])
     for term, variables in read:
-        label = ":".join(factor.expr for factor in term)
+        label = term_label(term)
         if len(variables) < 2:
             continue
         if not set(variables) & set(cast.own):

@@ -61,7 +61,7 @@ class Source:
             if len(positions) > 1:
                 raise DataError(f"The data have {len(positions)} columns named `{name}`.")
             if positions:
-                column = Column(self.names[positions[0]], self._fetch(positions[0]))
+                column = self._fetch(positions[0])
             elif name in self:
                 column = Column(name, self.index.get_level_values(name))
             else:
@@ -138,14 +138,27 @@ class Source:
             if isinstance(cell, str)
         )
 
-    def _fetch(self, position: int) -> Any:
-        if isinstance(self._frame, pd.DataFrame):
-            labels = self._frame.columns
-            # By label is several times the quicker, but needs labels that tell columns apart.
-            plain = labels.is_unique and isinstance(self._headers[position], str)
-            return self._frame[self._headers[position]] if plain else self._frame.iloc[:, position]
-        series = nw.from_native(self._frame, eager_only=True)[:, position]
-        if series.dtype not in (nw.Categorical, nw.Enum):
-            return series.to_numpy()
-        levels = list(series.dtype.categories) if isinstance(series.dtype, nw.Enum) else None
-        return pd.Categorical(series.to_list(), levels, ordered=levels is not None)
+    def _fetch(self, position: int) -> Column:
+        name = self.names[position]
+        if not isinstance(self._frame, pd.DataFrame):
+            return _foreign_column(name, nw.from_native(self._frame, eager_only=True)[:, position])
+        # By label is several times the quicker, but needs labels that tell columns apart.
+        if self._frame.columns.is_unique and isinstance(self._headers[position], str):
+            return Column(name, self._frame[self._headers[position]])
+        return Column(name, self._frame.iloc[:, position])
+
+
+def _foreign_column(name: str, series: Any) -> Column:
+    """A polars or Arrow column. Its own library codes the labels, with no Python object a row."""
+    kind = series.dtype
+    if kind not in (nw.String, nw.Categorical, nw.Enum):
+        return Column(name, series.to_numpy())
+    if kind == nw.Categorical and not isinstance(next(iter(series.drop_nulls().head(1)), ""), str):
+        return Column(name, pd.Categorical(series.to_list()))
+    text, ordered = series.cast(nw.String), isinstance(kind, nw.Enum)
+    levels = list(kind.categories) if ordered else sorted(text.drop_nulls().unique().to_list())
+    codes = np.full(len(text), -1)
+    if levels:
+        coded = text.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int64)
+        codes = coded.fill_null(-1).to_numpy()
+    return Column(name, pd.Categorical.from_codes(codes, levels, ordered), kind == nw.String)

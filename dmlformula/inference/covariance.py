@@ -13,11 +13,13 @@ class Dependence:
     """Rows are independent, clustered one or two ways, or consecutive periods of a time series.
 
     ``times`` numbers the periods of a time series, so that a dropped row leaves a gap.
+    ``inflation`` scales each row, where fixed effects have taken degrees of freedom.
     """
 
     clusters: tuple[Ints, ...] = ()
     lags: int | None = None
     times: Ints | None = None
+    inflation: Floats | None = None
 
     @property
     def df(self) -> float:
@@ -30,6 +32,8 @@ class Dependence:
         Two ways of clustering add their one-way variances. Not subtracting the intersection's
         keeps the matrix positive semidefinite, and covers better with few clusters.
         """
+        if self.inflation is not None:
+            influence = influence * self.inflation[:, None]
         if self.clusters:
             total: Any = sum(_clustered(influence, cluster) for cluster in self.clusters)
         else:

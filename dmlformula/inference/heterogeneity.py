@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import OptionError
-from ..scores import Estimate, solve_linear
+from ..scores import Estimate, current_sample, solve_linear
 
 
 def project(estimate: Estimate, basis: Floats, names: Sequence[str]) -> Estimate:
@@ -20,10 +20,10 @@ def project(estimate: Estimate, basis: Floats, names: Sequence[str]) -> Estimate
             "Group and conditional effects belong to `plr`, `pliv`, `irm`, `iivm`, `plpr` and a "
             "score made by `solve_linear`."
         )
-    varying = []
+    varying, absorb = [], current_sample().absorb
     for y, d, z in estimate.moments:
-        spread = _times(d, basis)
-        varying.append(solve_linear(y, spread, spread if z is d else _times(z, basis)))
+        spread = absorb(_times(d, basis))
+        varying.append(solve_linear(y, spread, spread if z is d else absorb(_times(z, basis))))
     if len(estimate.names) > 1:
         names = [f"{parameter}:{name}" for parameter in estimate.names for name in names]
     return Estimate.stack(varying).named(*names, moments=())

@@ -11,16 +11,18 @@ from ..options import Shared, with_shared_options
 from ..results import Results
 from ..scores import Estimate, solve_linear
 from .plr import with_learned_g
+from .residuals import residuals
 
 
 def partialling_out(design: Design, fit: CrossFit) -> Estimate:
     """(Y − ℓ − θ′(D − m))(Z − r): two-stage least squares on the residuals."""
-    y_hat, d_hat, z_hat = fit(
+    u, v, w = residuals(
+        fit,
         mean_of("outcome", design.y),
         mean_of("treatment", design.d),
         mean_of("instrument", design.z),
     )
-    return solve_linear(y=design.y - y_hat, d=design.d - d_hat, z=design.z - z_hat)
+    return solve_linear(y=u, d=v, z=w)
 
 
 def iv_type(design: Design, fit: CrossFit) -> Estimate:
@@ -41,7 +43,8 @@ def pliv(
     ----------
     formula : str
         ``"outcome ~ treatments | controls | instruments"``, with at least as many instruments as
-        treatments. List an exogenous treatment among the instruments too.
+        treatments. List an exogenous treatment among the instruments too. A factor with more than
+        20 levels, such as ``C(firm)``, is removed exactly as a fixed effect.
     data : DataFrame
     score : {"partialling-out", "iv-type"}
 
@@ -62,5 +65,6 @@ def pliv(
         SCORES[score],
         ("score",),
         instruments=True,
+        absorbs=True,
     )
     return fit_model(model, formula, data, options)

@@ -5,13 +5,14 @@ from typing import Any, Unpack
 
 from ..crossfit import CrossFit
 from ..design import Design
-from ..design.panel import absorb, fixed_effects
+from ..design.panel import fixed_effects
 from ..engine import Model, fit_model
 from ..errors import check_choice
 from ..nuisances import mean_of
 from ..options import Shared, with_shared_options
 from ..results import Results
 from ..scores import Estimate, solve_linear
+from .residuals import residuals
 
 APPROACHES = {
     "fd": "first differences",
@@ -22,8 +23,7 @@ APPROACHES = {
 
 def partialling_out(design: Design, fit: CrossFit) -> Estimate:
     """Robinson's score, with whatever the learners left of the fixed effects removed exactly."""
-    y_hat, d_hat = fit(mean_of("outcome", design.y), mean_of("treatment", design.d))
-    u, v = (absorb(x, design.layout, design.weights) for x in (design.y - y_hat, design.d - d_hat))
+    u, v = residuals(fit, mean_of("outcome", design.y), mean_of("treatment", design.d))
     return solve_linear(y=u, d=v, z=v)
 
 

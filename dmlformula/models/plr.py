@@ -14,13 +14,13 @@ from ..nuisances import mean_of
 from ..options import Shared, with_shared_options
 from ..results import Results
 from ..scores import Estimate, Representer, current_sample, invert, solve_linear
+from .residuals import residuals
 
 
 def partialling_out(design: Design, fit: CrossFit) -> Estimate:
     """Robinson's score: regress the outcome's residual on the treatments'."""
-    y_hat, d_hat = fit(mean_of("outcome", design.y), mean_of("treatment", design.d))
-    v = design.d - d_hat
-    estimate = solve_linear(y=design.y - y_hat, d=v, z=v)
+    u, v = residuals(fit, mean_of("outcome", design.y), mean_of("treatment", design.d))
+    estimate = solve_linear(y=u, d=v, z=v)
     return estimate.named(representer=lambda: residual_representer(estimate.resid, v))
 
 
@@ -37,8 +37,9 @@ def with_learned_g(first: Estimate, design: Design, fit: CrossFit) -> Estimate:
     Group effects and the weak-instrument set keep to the first score: g holds one estimate of θ,
     which suits neither effects that vary nor instruments too weak to give it.
     """
-    g_hat = fit(mean_of("outcome", design.y - design.d.dot(first.params), name="g(X)", slot=1))
-    estimate = solve_linear(y=design.y - g_hat, d=design.d, z=first.moments[0].z)
+    d, target = fit.sample.absorb(design.d), design.y - design.d.dot(first.params)
+    (left,) = residuals(fit, mean_of("outcome", target, name="g(X)", slot=1))
+    estimate = solve_linear(y=left + d.dot(first.params), d=d, z=first.moments[0].z)
     return estimate.named(moments=first.moments)
 
 
@@ -68,7 +69,8 @@ def plr(
     ----------
     formula : str
         ``"outcome ~ treatments | controls"``. Several treatments are estimated jointly. ``| .``
-        is every column that has no other role, and ``| 1`` is no controls.
+        is every column that has no other role, and ``| 1`` is no controls. A factor with more
+        than 20 levels, such as ``C(firm)``, is removed exactly as a fixed effect.
     data : DataFrame
         pandas, polars or Arrow.
     score : {"partialling-out", "iv-type"}
@@ -94,6 +96,7 @@ def plr(
         ("PLR", estimand),
         SCORES[score],
         ("score", "hac", "time"),
+        absorbs=True,
         **serial(hac, time),
     )
     return fit_model(model, formula, data, options)

@@ -59,7 +59,7 @@ def _nested_propensities(role: str, arms: Arms, fit: CrossFit) -> list[Floats]:
     if len(folds) in (2, 4) and (len(folds) == 2 or len(fit.design.clusters) == 2):
         raise OptionError("`qte` splits each training part again, and needs at least 3 folds.")
     parts = [cells[folds.cell] for cells in folds.train]
-    names = (f"P({arms.label(1)}|X) without fold {k + 1}" for k in range(len(parts)))
+    names = (f"{arms.chance(1)} without fold {k + 1}" for k in range(len(parts)))
     fitted = fit.each(
         probability_of(role, arms.rows(1), within=part, name=next(names)) for part in parts
     )

@@ -7,6 +7,7 @@ import textwrap
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 WIDTH = 78
 
@@ -101,7 +102,7 @@ class Report:
     def as_latex(self) -> str:
         """LaTeX that needs the booktabs package."""
         blocks = [rf"\textbf{{{escape_latex(self.title)}}}"] if self.title else []
-        blocks += [_latex_table(grid) for grid in self.grids]
+        blocks += [latex_tabular(grid) for grid in self.grids]
         if self.notes:
             notes = " \\par\n".join(escape_latex(note) for note in self.notes)
             # A one-line note under a narrow table would otherwise start far to its left.
@@ -214,9 +215,15 @@ def _latex_figure(cell: str) -> str:
     return f"${opening}{digits}${hung}"
 
 
-def _latex_table(grid: Grid) -> str:
+def latex_tabular(grid: Grid) -> str:
+    """One table. A long text that repeats in neighbouring columns is set once, across them."""
+
     def line(row: Sequence[str]) -> str:
-        cells = (escape_latex(c) if j < grid.stubs else _latex_figure(c) for j, c in enumerate(row))
+        cells = [*map(escape_latex, row[: grid.stubs])]
+        for cell, same in groupby(row[grid.stubs :]):
+            count, text = len(list(same)), _latex_figure(cell)
+            spans = count > 1 and len(cell.strip()) > 8 and not _NUMBER.fullmatch(cell.strip())
+            cells += [rf"\multicolumn{{{count}}}{{c}}{{{text}}}"] if spans else [text] * count
         return " & ".join(re.sub("^  ", r"\\quad ", cell) for cell in cells) + r" \\"
 
     starred = any(cell.endswith("*") for row in grid.rows for cell in row[grid.stubs :])

@@ -126,17 +126,23 @@ def overlap(
 ) -> Any:
     """Each arm's propensities with their weights and, beside them, the balance of the controls."""
     ax = _axes(ax, label, "Density", size=(9.0, max(3.8, 1.2 + 0.2 * len(balance))))
+    # A rare arm's propensities would all fall in one bar of the whole range.
+    every = np.concatenate([p for p, _ in by_arm.values()])
+    span = (
+        1 - 1.1 * (1 - every.min()) if 0.8 < every.min() < 1 else 0,
+        1.1 * every.max() if 0 < every.max() < 0.2 else 1,
+    )
     for colour, (name, (p, w)) in zip((ORANGE, BLUE), by_arm.items(), strict=True):
         ax.hist(
             p,
-            np.linspace(0, 1, 41),
+            np.linspace(*span, 41),
             weights=w,
             density=True,
             color=colour,
             alpha=0.5,
             label=_text(name),
         )
-    ax.set_xlim(0, 1)
+    ax.set_xlim(*span)
     _legend_above(ax)
     if len(balance):
         names = [name if len(name) <= 24 else f"{name[:22]}..." for name in balance.index]

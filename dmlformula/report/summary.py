@@ -1,6 +1,8 @@
 """The summary of one fit."""
 
+import re
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from ..record import Diagnostic, Record
 from .markup import Grid, Report, confidence, formatter
 
 LISTED_CONTROLS = 30
+LISTED_COLUMNS = 12
 LISTED_NUISANCES = 8
 
 
@@ -76,8 +79,13 @@ def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Summary:
 
 
 def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:LISTED_CONTROLS]) or "none"
-    return shown + f", ... ({len(names):,} in all)" * (len(names) > LISTED_CONTROLS)
+    """Names, with a long run of one term's columns as a count."""
+    entries: list[str] = []
+    for term, group in groupby(names, lambda name: re.sub(r"\[[^]]*\]", "", name)):
+        own = list(group)
+        entries += own if len(own) <= LISTED_COLUMNS else [f"{term} ({len(own):,} columns)"]
+    shown = ", ".join(entries[:LISTED_CONTROLS]) or "none"
+    return shown + f", ... ({len(names):,} in all)" * (len(entries) > LISTED_CONTROLS)
 
 
 def _coefficients(table: pd.DataFrame) -> Grid:

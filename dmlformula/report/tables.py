@@ -1,22 +1,45 @@
 """Several results side by side, as in a paper."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..errors import OptionError, quoted, suggest
+from ..errors import OptionError, check_choice, quoted, suggest
+from ..first_stage import strength
 from ..options import check_whole
-from .markup import Grid, Report, formatter
+from .markup import Grid, Report, escape_latex, formatter, latex_tabular
 
 STARS = (0.1, 0.05, 0.01)
+_NEEDED = ("params", "pvalues", "nobs")
+_FOOTER = ("Outcome", "Estimand", "Learner", "Observations", "Clusters", "First-stage F")
 
 
 @dataclass(frozen=True, repr=False)
 class Table(Report):
     """A table with ``as_text``, ``as_html``, ``as_latex``, ``as_markdown`` and ``as_frame``."""
+
+    def as_latex(self, label: str | None = None, bare: bool = False) -> str:
+        """LaTeX that needs the booktabs package.
+
+        Parameters
+        ----------
+        label : str, optional
+            Make it a ``table`` float with this label, and with the title as its caption.
+        bare : bool
+            Give the ``tabular`` alone, without the title and the notes.
+        """
+        if bare:
+            return latex_tabular(self.grids[0])
+        if label is None:
+            return super().as_latex()
+        if not re.fullmatch(r"[\w:.-]+", label, re.ASCII):
+            raise OptionError(f"A `label` takes letters, digits and `_:.-`, unlike {label!r}.")
+        head = rf"\begin{{table}}[htbp]\caption{{{escape_latex(self.title)}}}\label{{{label}}}"
+        return "\n".join([head, replace(self, title="").as_latex(), r"\end{table}"])
 
     def as_frame(self) -> pd.DataFrame:
         """The cells, as text."""
@@ -28,21 +51,20 @@ class Table(Report):
 
 
 def table(
-    results: Any,
-    *,
+    *results: Any,
     stars: bool | Sequence[float] = False,
     labels: Mapping[str, str] | None = None,
     keep: Sequence[str] | None = None,
     digits: int | None = None,
     title: str = "",
+    footer: Mapping[str, Sequence[Any] | None] | None = None,
 ) -> Table:
     """Set results side by side, each estimate over its standard error.
 
     Parameters
     ----------
-    results : list or dict
-        Ours, or any with statsmodels' ``params``, ``bse``, ``pvalues`` and ``nobs``. A dict's keys
-        head the columns.
+    *results : results, or one list or dict of them
+        Ours, statsmodels' or linearmodels'. A dict's keys head the columns.
     stars : bool or list of float
         Mark p-values below 0.1, 0.05 and 0.01, or below up to three levels of your own.
     labels : dict
@@ -52,6 +74,9 @@ def table(
     digits : int
         Decimals. By default each row shows three figures of its smallest standard error.
     title : str
+    footer : dict
+        Rows beneath the estimates, by label: a cell for each column adds or replaces one, and
+        ``None`` leaves one out.
 
     Examples
     --------
@@ -60,7 +85,7 @@ def table(
     >>> fits = {"PLR": dml.plr("y ~ d | .", data), "ATE": dml.irm("y ~ d | .", data)}
     >>> latex = dml.table(fits, stars=True, labels={"d": "Training"}).as_latex()
     """
-    columns, renames = _columns(results), dict(labels or {})
+    columns, renames = _columns(results[0] if len(results) == 1 else results), dict(labels or {})
     levels = sorted(STARS if stars is True else stars or (), reverse=True)
     if len(levels) > 3 or not all(0 < level < 1 for level in levels):
         raise OptionError("`stars` takes up to three p-values between 0 and 1.")
@@ -88,7 +113,7 @@ def table(
                 *(f"({show(found[c][1])}" + ")".ljust(room) if c in found else "" for c in columns),
             ]
         )
-    footer = _footer(list(columns.values()), renames, " " * max(1, len(levels)))
+    below = _footer(list(columns.values()), renames, footer or {}, " " * max(1, len(levels)))
     notes = ["Standard errors in parentheses."]
     notes[0] += "".join(
         f" {'*' * (k + 1)} p < {level:g}{',.'[k == len(levels) - 1]}"
@@ -97,17 +122,34 @@ def table(
     for name, result in columns.items():
         notes += [f"Warning, {name}: {text}" for text in getattr(result, "warnings", ())]
     header = ["", *(renames.get(name, name) + " " * max(1, len(levels)) for name in columns)]
-    return Table(title, [Grid(header, rows + footer, rules=[len(rows)])], notes)
+    return Table(title, [Grid(header, rows + below, rules=[len(rows)])], notes)
 
 
 def _columns(results: Any) -> dict[str, Any]:
     if not isinstance(results, Mapping):
         listed = results if isinstance(results, list | tuple) else [results]
         results = {f"({k + 1})": result for k, result in enumerate(listed)}
-    needed = ("params", "bse", "pvalues", "nobs")
-    if not results or not all(hasattr(r, name) for r in results.values() for name in needed):
-        raise OptionError(f"`table` needs one or more results, each with {quoted(needed)}.")
+    if not results:
+        raise OptionError("`table` needs one or more results.")
+    for name, result in results.items():
+        if _errors(result) is None or not all(hasattr(result, x) for x in _NEEDED):
+            raise OptionError(
+                f"The column `{name}` of `table` is a {type(result).__name__}, not a fitted result "
+                f"with {quoted(_NEEDED)}, and `bse` or `std_errors`."
+            )
     return {str(name): result for name, result in results.items()}
+
+
+def _errors(result: Any) -> Any:
+    return getattr(result, "bse" if hasattr(result, "bse") else "std_errors", None)
+
+
+def _outcome(result: Any) -> str:
+    """The outcome's name, where statsmodels keeps it or where linearmodels does."""
+    model = getattr(result, "model", None)
+    dependent = getattr(model, "dependent", None)
+    names = getattr(dependent, "cols", None) or getattr(dependent, "vars", [""])
+    return str(getattr(model, "endog_names", names[0]))
 
 
 def _cells(
@@ -115,7 +157,7 @@ def _cells(
 ) -> dict[str, dict[str, tuple[float, float, float]]]:
     """For each row's label and each column, the estimate, its error and its p-value."""
     frames = {
-        column: pd.DataFrame({"coef": r.params, "se": r.bse, "p": r.pvalues}).rename(index=str)
+        column: pd.DataFrame({"coef": r.params, "se": _errors(r), "p": r.pvalues}).rename(index=str)
         for column, r in columns.items()
     }
     names = list(dict.fromkeys(name for frame in frames.values() for name in frame.index))
@@ -137,19 +179,36 @@ def _cells(
     return cells
 
 
-def _footer(results: Sequence[Any], renames: Mapping[str, str], padding: str) -> list[list[str]]:
-    records = [getattr(result, "_record", None) for result in results]
-    outcomes = [str(getattr(getattr(r, "model", None), "endog_names", "")) for r in results]
-    lines = {
-        "Outcome": [renames.get(outcome, outcome) for outcome in outcomes],
-        "Estimand": [record.estimand if record else "" for record in records],
-        "Learner": [_learner(record.facts["Learner"]) if record else "" for record in records],
-        "Observations": [f"{int(result.nobs):,}" for result in results],
-        "Clusters": [f"{r.df + 1:,.0f}" if r and np.isfinite(r.df) else "" for r in records],
-    }
+def _footer(
+    results: Sequence[Any],
+    renames: Mapping[str, str],
+    given: Mapping[str, Sequence[Any] | None],
+    padding: str,
+) -> list[list[str]]:
+    columns = [_facts(result, renames) for result in results]
+    lines: dict[str, Any] = {label: [own.get(label, "") for own in columns] for label in _FOOTER}
+    for label, cells in given.items():
+        if cells is None:
+            check_choice("footer", label, _FOOTER)
+        elif isinstance(cells, str) or len(cells) != len(results):
+            raise OptionError(f"The footer row `{label}` needs a list of {len(results)} cells.")
+        lines[label] = [] if cells is None else [*map(str, cells)]
     return [
         [label, *(cell + padding for cell in line)] for label, line in lines.items() if any(line)
     ]
+
+
+def _facts(result: Any, renames: Mapping[str, str]) -> dict[str, str]:
+    outcome, record = _outcome(result), getattr(result, "_record", None)
+    facts = {"Outcome": renames.get(outcome, outcome), "Observations": f"{int(result.nobs):,}"}
+    if record is None:
+        return facts
+    return facts | {
+        "Estimand": record.estimand,
+        "Learner": _learner(record.facts["Learner"]),
+        "Clusters": f"{record.df + 1:,.0f}" if np.isfinite(record.df) else "",
+        "First-stage F": f"{strength(record)['F'].min():,.1f}" if record.first_stages else "",
+    }
 
 
 def _learner(label: str) -> str:

@@ -218,7 +218,7 @@ class PredictsNan(DummyRegressor):
         ({"weights": pd.Series(1.0, ROW + 1)}, "index of `weights`"),
         ({"cluster": "agee"}, "Did you mean `age`"),
         ({"cluster": ROW % 2}, "needs at least 3"),
-        ({"cluster": "g"}, "`g` lie within single clusters"),
+        ({"cluster": "g", "x": "x1 + x1:g"}, "`x1:g` lie within single clusters"),
         ({"cluster": ["g", "age", "x1"]}, "one or two"),
         ({"cluster": ROW // 10, "folds": ROW % 5}, "cuts through clusters"),
         ({"folds": 5}, "n_folds=5"),
@@ -301,3 +301,19 @@ def test_a_design_too_large_is_refused_under_a_cap_on_memory_and_time():
     )
     assert done.stdout.count("which is too large. The limits are") == 5, done.stderr
     assert "20,833,750 columns on 2,000 rows" in done.stdout
+
+
+def test_only_the_controls_that_determine_an_instrument_are_named():
+    data = DATA.assign(boy1=ROW % 2, boy2=ROW // 2 % 2, odd=DATA.age % 2)
+    with pytest.raises(dml.IdentificationError, match="that share `boy1` and `boy2`, so"):
+        fit("pliv", data.assign(z=data.boy1 == data.boy2), x="g + odd + boy1 + boy2")
+
+
+def test_options_given_to_fit_are_pointed_to_the_call():
+    with pytest.raises(dml.OptionError, match=r"no `cov_type`.*`cluster=`"):
+        fit("plr", DATA).fit(cov_type="cluster")
+
+
+def test_the_controls_that_add_up_to_the_treatment_are_named():
+    with pytest.raises(dml.IdentificationError, match=r"built from: `age` and `x2`\.$"):
+        fit("plr", DATA.assign(d=DATA.age - DATA.x2 - 6), x="x1 + age + x2 + g")

@@ -100,3 +100,12 @@ def test_a_line_is_followed_into_the_tail_of_a_skewed_control():
     assert_same(dml.plr("y ~ d | x", data), dml.plr("y ~ d | x", data, learner="linear"), 0.3)
     with pytest.warns(dml.LearnerWarning, match="within the training range"):
         dml.plr("y ~ d | x", data, learner="lasso")
+
+
+def test_the_default_clip_gives_way_in_a_rare_arm_and_a_chosen_one_does_not():
+    data = survey(3000).assign(d=np.arange(3000) % 125 == 0, p=0.008)
+    learner = {"outcome": "mean", "treatment": dml.Known("p")}
+    default, chosen = (fit("irm", data, learner=learner, **x) for x in ({}, {"clip": 0.01}))
+    assert "0 of 3,000 clipped at 0.0008 (a tenth" in str(default)
+    assert "3,000 of 3,000 clipped at 0.01" in str(chosen)
+    assert_same(chosen, fit("irm", data.assign(p=0.01), learner=learner))

@@ -133,6 +133,10 @@ def test_one_dominant_weight_and_a_lag_across_clusters():
         dml.SmallSampleWarning, "count as 1.0", "plr", DATA, weights=np.where(DATA.index, 1, 1e5)
     )
     warned(dml.DataWarning, "from one cluster", "plr", DATA, x="lag(y)", cluster=DATA.index // 10)
+    panel = DATA.assign(Year=1990 + DATA.index % 8)
+    for data in (panel, panel.set_index([panel.index // 8, "Year"])):
+        warned(dml.DataWarning, "`Year` keeps starting again", "plr", data, x="lag(y)")
+    fit("plr", DATA.assign(year=DATA.index // 12, month=DATA.index % 12), x="lag(y)")
 
 
 def usual_fit(name, **options):

@@ -1,0 +1,139 @@
+"""Results that are a function of each split's estimate, such as effects by group or event time."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .caller import warn_caller
+from .design.absorbed import changed
+from .design.cohorts import Staggered
+from .design.moderators import Moderators, with_moderators
+from .diagnose import diagnostics, unstable
+from .errors import (
+    DataWarning,
+    DMLWarning,
+    OptionError,
+    WeakInstrumentWarning,
+    check_choice,
+    quoted,
+)
+from .inference.aggregation import AVERAGES, Averages
+from .inference.heterogeneity import project
+from .inference.instruments import WEAK_F, examine
+from .leftovers import predicts_assignment
+from .record import Record
+from .report.markup import formatter
+from .run import Run
+from .scores import Estimate, Moment
+
+Derived = tuple[Record, Run]
+
+
+def _derive(
+    record: Record,
+    run: Run,
+    function: Callable[[Estimate], Estimate],
+    words: str,
+    found: Iterable[DMLWarning] = (),
+    **changes: Any,
+) -> Derived:
+    """Apply a function to each split's estimate, with the fit's own clusters and weights."""
+    derived = run.derive(function)
+    splits = derived.splits()
+    record = replace(
+        record,
+        names=list(splits[0].names),
+        split_params=np.array([split.params for split in splits]),
+        split_covariances=np.array([split.covariance for split in splits]),
+        facts=record.facts | {"Estimand": f"{record.facts['Estimand']}, {words}"},
+        first_stages=(),
+        **changes,
+    )
+    found = [*found, *unstable(record)]
+    warn_caller(found)
+    return replace(record, warnings=[*record.warnings, *map(str, found)]), derived
+
+
+def moderated(record: Record, run: Run, by: Moderators) -> Derived:
+    """The effect within groups, or as a linear function of a basis."""
+    found, notes = list(by.warnings), [*record.notes, *by.notes]
+    if by.outside and predicts_assignment(by.columns, *run.replay(0), run.dependence):
+        found.append(_not_a_control(run, by))
+        if run.can_refit:
+            run = run.on(changed(run.design, partial(with_moderators, by)))
+            record = replace(
+                record, diagnostics=diagnostics(run.splits()), controls=list(run.design.x.names)
+            )
+    if by.are_groups and (strengths := _first_stages(run, by)):
+        notes.append(
+            f"First-stage F by group: {'; '.join(f'{f:,.1f}' for f in strengths.values())}."
+        )
+        found += _weak_groups(strengths)
+    absent = int(np.sum(~by.present))
+    return _derive(
+        record,
+        run,
+        partial(project, basis=by.columns, names=by.names),
+        f"{'by' if by.are_groups else 'as a function of'} {by.label}",
+        found,
+        nobs=record.nobs - absent,
+        n_missing=record.n_missing + absent,
+        notes=notes,
+        axes={"block": [float(j) for j in range(len(record.names)) for _ in by.names]},
+    )
+
+
+def _not_a_control(run: Run, by: Moderators) -> DMLWarning:
+    design = run.design
+    remedy = "come from a refit that controls for it" if run.can_refit else "may be badly biased"
+    return DataWarning(
+        f"`{by.label}` is not a control, yet it predicts "
+        f"{quoted(design.instruments or design.treatments)} beyond the controls, so the effects by "
+        f"it {remedy}. If it was fixed before the treatment, add it to the controls: the overall "
+        "estimate may be confounded too. If it was not, effects by it are not causal."
+    )
+
+
+def _first_stages(run: Run, groups: Moderators) -> dict[str, float]:
+    """The strength of the instruments in each group, in the first split."""
+    if not run.design.instruments:
+        return {}
+    estimate, fit = run.replay(0)
+    strengths = {}
+    for y, d, z in estimate.moments[:1]:
+        for name, rows in zip(groups.names, groups.columns.T, strict=True):
+            inside = Moment(y * rows, d * rows[:, None], z * rows[:, None])
+            strengths[name] = examine(inside, estimate.params, fit.sample, run.dependence).f.min()
+    return strengths
+
+
+def _weak_groups(strengths: dict[str, float]) -> list[DMLWarning]:
+    if not (weak := [name for name, f in strengths.items() if f < WEAK_F]):
+        return []
+    return [
+        WeakInstrumentWarning(
+            f"Weak first stage in {quoted(weak)}: F is as low as {min(strengths.values()):.2f}, "
+            "and the intervals there may not cover. Use fewer groups."
+        )
+    ]
+
+
+def aggregated(record: Record, run: Run, by: str) -> tuple[Derived, Derived]:
+    """Averages of group-time effects, and their own overall average."""
+    if not isinstance(run.design.layout, Staggered):
+        raise OptionError("`aggregate` belongs to the results of `did`.")
+    check_choice("by", by, AVERAGES)
+    averages = Averages(run.design.layout, by)
+    record, derived = _derive(record, run, averages, AVERAGES[by], axes={})
+
+    def part(which: slice, **changes: Any) -> Derived:
+        chosen = derived.derive(partial(Estimate.select, which=which))
+        return replace(record.select(which), **changes), chosen
+
+    show = formatter(record.se[-1])
+    line = {"Overall": f"{show(record.params[-1])} (std. error {show(record.se[-1])})"}
+    buckets = slice(max(1, len(record.names) - 1))
+    return part(buckets, axes=averages.axes, facts=record.facts | line), part(slice(-1, None))

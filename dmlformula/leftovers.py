@@ -1,0 +1,68 @@
+"""Confounding that shows in a split's residuals: by a control's codes, or by a moderator."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from .arrays import Floats
+from .crossfit import CrossFit
+from .design.absorbed import MANY_LEVELS
+from .design.redundant import spread_rows
+from .errors import DataWarning, DMLWarning
+from .inference.covariance import Dependence, wald
+from .inference.intervals import wald_p_value
+from .scores import Estimate
+
+_ROWS, _COLUMNS = 30_000, 100
+# Standard errors from zero at which a pattern among a control's values is taken as real.
+_SURE = 3.5
+_P_VALUE = 0.01
+
+
+def _unexplained(estimate: Estimate, fit: CrossFit) -> Floats | None:
+    """What the controls leave of the instruments or, without any, of the treatments."""
+    if not fit.overlaps:
+        return estimate.moments[0].z if len(estimate.moments) == 1 else None
+    design, expected = fit.design, fit.assignment()
+    return None if expected is None else (design.z if design.instruments else design.d) - expected
+
+
+def coded_controls(estimate: Estimate, fit: CrossFit) -> Iterator[DMLWarning]:
+    """Warn of a whole-numbered control whose values have effects that the learners missed.
+
+    Then one row's outcome residual goes with the treatment residuals of the others with its value.
+    """
+    design, rows = fit.design, spread_rows(fit.design.n, _ROWS)
+    head = design.x.dense[rows[:: len(rows) // 200 + 1], :_COLUMNS]
+    whole = np.flatnonzero(
+        (head == np.rint(head)).all(axis=0) & (np.ptp(head, axis=0) > MANY_LEVELS)
+    )
+    if not len(whole) or estimate.resid is None or (left := _unexplained(estimate, fit)) is None:
+        return
+    u, v = np.nan_to_num(estimate.resid[rows]), fit.sample.weigh(left)[rows, 0]
+    noise = np.linalg.norm(u * v) * np.sqrt(len(rows) / design.n)
+    for j in whole:
+        level = pd.factorize(design.x.dense[rows, j])[0]
+        count, sum_u, sum_v, own = (np.bincount(level, w) for w in (None, u, v, u * v))
+        shared = (sum_u * sum_v - own) / np.maximum(count - 1, 1)
+        if abs(shared.sum()) > max(_SURE * np.linalg.norm(shared), noise):
+            name = design.x.names[j]
+            yield DataWarning(
+                f"`{name}` enters as a number, but rows with the same value share effects on both "
+                "the outcome and the treatment that the learner missed, which biases the estimate. "
+                f"If its values are codes or periods, write `C({name})`."
+            )
+            return
+
+
+def predicts_assignment(
+    columns: Floats, estimate: Estimate, fit: CrossFit, dependence: Dependence
+) -> bool:
+    """Whether some columns tell who is treated, or gets the instrument, beyond the controls."""
+    if (left := _unexplained(estimate, fit)) is None:
+        return False
+    centred = fit.sample.weigh(columns - fit.sample.mean(columns))
+    scores = np.hstack([centred * v[:, None] for v in left.T])
+    statistic, count = wald(scores.mean(axis=0), dependence.covariance(scores))
+    return count > 0 and wald_p_value(statistic, count, dependence.df) < _P_VALUE

@@ -1,0 +1,162 @@
+"""Factors with many levels: removed exactly by the partially linear models, learned by the rest."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from hypothesis import given
+from hypothesis import strategies as st
+from linearmodels import IV2SLS, PanelOLS
+from scipy.special import expit
+from support import assert_same
+
+import dmlformula as dml
+from dmlformula.effects import Effects
+
+
+def firms(count=300, periods=4, strength=3.0, seed=0):
+    """The effect of d is 0.5. Each firm shifts x, z, d and y; x confounds through its square."""
+    rng = np.random.default_rng(seed)
+    firm, year = np.divmod(np.arange(count * periods), periods)
+    own = strength * rng.standard_normal(count)[firm]
+    x, z, v, u = rng.standard_normal((4, len(firm))) + np.outer([0.2, 0.2, 0, 0], own)
+    d = own + 0.3 * year + x + 0.3 * x**2 + z + v
+    y = 0.5 * d + own - 0.2 * year**2 + x + 0.3 * x**2 + u
+    columns = {"y": y, "d": d, "x": x, "z": z, "firm": firm, "year": year, "w": 1 + firm % 3}
+    return pd.DataFrame(columns)
+
+
+DATA = firms()
+GAPPY = DATA.sample(frac=0.8, random_state=0)
+
+
+def near(result, truth=0.5):
+    return (abs(result.params - truth) < 3 * result.bse).all()
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=3), st.integers(0, 99), st.booleans())
+def test_absorbing_is_least_squares_on_the_dummies(sizes, seed, weighted):
+    rng = np.random.default_rng(seed)
+    factors = [pd.factorize(rng.zipf(1.3, 120) % size)[0] for size in sizes]
+    values, w = 1e6 + rng.standard_normal((120, 2)), rng.gamma(1, size=120) ** weighted
+    dummies, root = np.hstack([np.eye(f.max() + 1)[f] for f in factors]), np.sqrt(w)[:, None]
+    coefs = np.linalg.lstsq(dummies * root, (values - 1e6) * root, rcond=None)[0]
+    left = Effects(factors, w if weighted else None).absorb(values)
+    np.testing.assert_allclose(left, values - 1e6 - dummies @ coefs, atol=1e-6)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_fixed_effects_alone_give_the_within_estimator(weights):
+    ours = dml.plr("y ~ d | C(firm) + C(year)", GAPPY, learner="linear", weights=weights)
+    peer = smf.wls("y ~ d + C(firm) + C(year)", GAPPY, weights=GAPPY[weights] if weights else 1)
+    peer = peer.fit(cov_type="HC1")
+    assert abs(ours.params["d"] - peer.params["d"]) < 0.05 * peer.bse["d"]
+    assert ours.bse["d"] == pytest.approx(peer.bse["d"], rel=0.05)
+    assert "Fixed effects:  C(firm) (300 levels), C(year) (4 levels)" in str(ours)
+
+
+def test_effects_within_the_clusters_give_the_clustered_within_estimator():
+    ours = dml.plr("y ~ d | C(firm)", DATA, cluster="firm")
+    peer = PanelOLS.from_formula("y ~ d + EntityEffects", DATA.set_index(["firm", "year"])).fit(
+        cov_type="clustered", cluster_entity=True, debiased=False
+    )
+    assert ours.params["d"] == pytest.approx(peer.params["d"], rel=1e-9)
+    assert ours.bse["d"] == pytest.approx(peer.std_errors["d"] * (300 / 299) ** 0.5, rel=1e-6)
+
+
+def test_instruments_with_fixed_effects_give_two_stage_least_squares():
+    ours = dml.pliv("y ~ d | C(firm) | z", DATA, cluster="firm")
+    peer = IV2SLS.from_formula("y ~ C(firm) + [d ~ z]", DATA).fit()
+    assert ours.params["d"] == pytest.approx(peer.params["d"], rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"cluster": "firm"}, {"score": "iv-type"}, {"learner": "quadratic-lasso"}]
+)
+def test_strong_effects_and_a_nonlinear_control(options):
+    assert near(dml.plr("y ~ d | x + C(firm) + C(year)", firms(800), n_rep=1, **options))
+
+
+def test_weak_effects_are_not_shrunk_into_a_bias():
+    rng = np.random.default_rng(0)
+    level = rng.integers(4000, size=24_000)
+    own, (v, u) = 0.4 * rng.standard_normal(4000)[level], rng.standard_normal((2, 24_000))
+    data = {"y": 0.5 * (own + v) + own + u, "d": own + v, "level": level}
+    assert near(dml.plr("y ~ d | C(level)", data, learner="lasso"))
+
+
+def test_a_product_of_factors_is_a_fixed_effect_and_implied_factors_change_nothing():
+    data = DATA.assign(state=DATA.firm // 30, cell=DATA.firm // 30 * 4 + DATA.year)
+    options = {"learner": "linear", "cluster": "state", "n_rep": 1}
+    with pytest.warns(dml.ClusterWarning):
+        crossed, coded, both = (
+            dml.plr(f"y ~ d | {x}", data, **options)
+            for x in ("C(state):C(year)", "C(cell)", "C(cell) + C(state)")
+        )
+    assert_same(crossed, coded, 1e-6)
+    assert_same(both, coded, 1e-6)
+
+
+def test_the_error_counts_the_degrees_of_freedom_of_pairs():
+    fits = [
+        dml.plr("y ~ d | C(firm) + C(year)", data, learner="mean", n_rep=1)
+        for data in (
+            firms(100, 2, seed=seed).assign(y=lambda f: f.y - f.x - 0.3 * f.x**2)
+            for seed in range(150)
+        )
+    ]
+    z = [(fit.params["d"] - 0.5) / fit.bse["d"] for fit in fits]
+    assert 0.85 < np.std(z) < 1.2  # 1.41 without them
+
+
+def test_groups_that_vary_within_levels_are_not_blurred():
+    data = firms(3000, 3, strength=0.5)
+    data = data.assign(high=data.x > 0, y=data.y + data.d * (data.x > 0))
+    controls = "high*(x + I(x**2) + C(year)) + C(firm)"
+    groups = dml.plr(f"y ~ d | {controls}", data, learner="linear", n_rep=1).gate("high")
+    assert near(groups, [0.5, 1.5])
+
+
+def test_a_benchmark_may_leave_out_the_fixed_effects():
+    options = {"learner": "linear", "folds": np.arange(1200) // 4 % 5}
+    result = dml.plr("y ~ d | x + C(firm)", DATA, **options)
+    shifts = result.sensitivity(benchmark=["firm", "x"]).benchmarks["delta_theta"]
+    for name, rest in (("firm", "x"), ("x", "C(firm)")):
+        short = dml.plr(f"y ~ d | {rest}", DATA, **options)
+        assert shifts[name] == pytest.approx((short.params - result.params).item())
+
+
+@pytest.mark.parametrize(
+    ("call", "formula", "message"),
+    [
+        (dml.plr, "y ~ d | C(firm) + year:C(firm)", "`year:C.firm.` lie within single clusters"),
+        (dml.plr, "y ~ d | year:C(firm)", "`year:C.firm.` lie within single clusters"),
+        (dml.irm, "y ~ I(d > 0) | C(firm)", "`dml.plr` and `dml.pliv` take it as a fixed effect"),
+        (dml.plr, "y ~ w | x + C(firm)", "determine the treatment `w`"),
+    ],
+)
+def test_what_cannot_be_absorbed_is_refused(call, formula, message):
+    with pytest.raises(dml.IdentificationError, match=message):
+        call(formula, DATA, cluster="firm")
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "firm"}, {"learner": "linear"}])
+def test_codes_that_enter_as_a_number_are_named(options):
+    with pytest.warns(dml.DataWarning, match=r"`firm` enters as a number.*`C\(firm\)`"):
+        dml.plr("y ~ d | x + firm + year", firms(1000), n_rep=1, **options)
+
+
+def test_codes_are_named_in_the_interactive_model():
+    rng = np.random.default_rng(0)
+    school = rng.integers(600, size=6000)
+    own = rng.standard_normal(600)[school]
+    d = rng.random(6000) < expit(own)
+    data = {"y": d + own + rng.standard_normal(6000), "d": d, "school": school}
+    with pytest.warns(dml.DataWarning, match="`school` enters as a number"):
+        dml.irm("y ~ d | school", data, n_rep=1)
+
+
+def test_correlated_random_effects_are_not_drowned_by_strong_unit_effects():
+    keys = {"unit": "firm", "time": "year", "approach": "cre", "n_rep": 1}
+    fits = [dml.plpr("y ~ d | x", firms(90, 7, 6.0, seed), **keys) for seed in range(6)]
+    assert abs(np.mean([(fit.params - 0.5) / fit.bse for fit in fits])) < 3 / 6**0.5
