@@ -168,6 +168,25 @@ def mixed(rng):
     return partially_linear(rng, x, m, (x[0] > 0) + np.abs(x[1]) + 0.7 * np.sin(2 * x[2]) + index)
 
 
+def fixed_effects(strength, rng):
+    """The smooth design on 200 levels of unequal size, which also shift the controls."""
+    level = rng.integers(200, size=1000)
+    own = strength * rng.standard_normal(200)[level]
+    x = normal(rng, p=5) + 0.3 * own / strength
+    m, g = _smooth(x)
+    draw = partially_linear(rng, x, m + own, g + own, level=[f"level {k}" for k in level])
+    draw.options = {"n_rep": 1}
+    return draw
+
+
+def threshold(rng):
+    """A large jump along one control, at 20,000 rows."""
+    x = normal(rng, 20_000, 3)
+    draw = partially_linear(rng, x, 5.0 * (x[0] > 0.1) + x[1], 5.0 * (x[0] > 0.1) + x[2])
+    draw.options = {"n_rep": 1}
+    return draw
+
+
 def panel(approach, rng):
     data = dml.datasets.make_panel(200, p=3, seed=rng.integers(2**32)).sample(
         frac=0.9, random_state=0
@@ -242,4 +261,7 @@ DESIGNS = {
     "waves": waves,
     "earnings": earnings,
     "mixed": mixed,
+    "weak-effects": partial(fixed_effects, 0.4),
+    "strong-effects": partial(fixed_effects, 3.0),
+    "threshold": threshold,
 }

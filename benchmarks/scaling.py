@@ -98,7 +98,7 @@ def checks():
     stats = pstats.Stats(profile).get_stats_profile().func_profiles
     spent = sum(
         stats[name].cumtime
-        for name in ("check_design", "check_finite", "_complete_rows", "without_redundant")
+        for name in ("check_design", "check_finite", "_complete_rows", "controls_from")
     )
     print(f"Checks: {spent:.3f} s of a lasso fit's {stats['plr'].cumtime:.3f} s at 1,000,000 x 50")
 

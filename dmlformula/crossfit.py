@@ -98,6 +98,7 @@ class CrossFit:
     minor: set[str] = field(default_factory=set)
     """Nuisances that the score gives so little weight that their quality does not matter."""
     sample: Sample = field(init=False)
+    _asked: int = 0
     _known: dict[tuple[str, int], tuple[str, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -133,7 +134,8 @@ class CrossFit:
                 jobs.setdefault((self._learner(request.role), role, *shares), []).append(column)
         self.workers.map(self._learn, jobs.values())
         found = [self.store.nuisances[column.position, column.name] for column in columns]
-        self.nuisances += found
+        self._asked += len(found)
+        self.nuisances += [n for n, c in zip(found, columns, strict=True) if not c.request.interim]
         values = iter(nuisance.values for nuisance in found)
         return [
             next(values)
@@ -234,7 +236,7 @@ class CrossFit:
                 raise DataError(f"A target for the {request.role} must have {self.design.n} rows.")
             targets = request.target.reshape(self.design.n, -1).T
             for j, (name, target) in enumerate(zip(self.names(request), targets, strict=True)):
-                position = len(self.nuisances) + len(columns)
+                position = self._asked + len(columns)
                 name = f"{name} ({position + 1})" if name in taken else name
                 taken.add(name)
                 columns.append(_Column(position, name, target, request.slot + j, request))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from .arrays import Floats
+from .arrays import Floats, Ints, varies_within
 from .crossfit import CrossFit
 from .design.absorbed import MANY_LEVELS
 from .design.redundant import spread_rows
@@ -31,7 +31,7 @@ def _unexplained(estimate: Estimate, fit: CrossFit) -> Floats | None:
 def coded_controls(estimate: Estimate, fit: CrossFit) -> Iterator[DMLWarning]:
     """Warn of a whole-numbered control whose values have effects that the learners missed.
 
-    Then one row's outcome residual goes with the treatment residuals of the others with its value.
+    Like Hausman's test, it asks whether the estimate would move if each value had its own effect.
     """
     design, rows = fit.design, spread_rows(fit.design.n, _ROWS)
     head = design.x.dense[rows[:: len(rows) // 200 + 1], :_COLUMNS]
@@ -41,12 +41,12 @@ def coded_controls(estimate: Estimate, fit: CrossFit) -> Iterator[DMLWarning]:
     if not len(whole) or estimate.resid is None or (left := _unexplained(estimate, fit)) is None:
         return
     u, v = np.nan_to_num(estimate.resid[rows]), fit.sample.weigh(left)[rows, 0]
-    noise = np.linalg.norm(u * v) * np.sqrt(len(rows) / design.n)
+    error = np.linalg.norm(u * v) / (v @ v or np.inf) * np.sqrt(len(rows) / design.n)
     for j in whole:
         level = pd.factorize(design.x.dense[rows, j])[0]
-        count, sum_u, sum_v, own = (np.bincount(level, w) for w in (None, u, v, u * v))
-        shared = (sum_u * sum_v - own) / np.maximum(count - 1, 1)
-        if abs(shared.sum()) > max(_SURE * np.linalg.norm(shared), noise):
+        shifts = _shifts(level, u, v)
+        sure = abs(shifts.sum()) > max(_SURE * np.linalg.norm(shifts), error)
+        if sure and varies_within(level, design.d[rows, 0]).any():
             name = design.x.names[j]
             yield DataWarning(
                 f"`{name}` enters as a number, but rows with the same value share effects on both "
@@ -54,6 +54,14 @@ def coded_controls(estimate: Estimate, fit: CrossFit) -> Iterator[DMLWarning]:
                 f"If its values are codes or periods, write `C({name})`."
             )
             return
+
+
+def _shifts(level: Ints, u: Floats, v: Floats) -> Floats:
+    """Each level's part in the slope of u on v within the levels, less the pooled slope."""
+    count, sum_u, sum_v, uv, vv = (np.bincount(level, w) for w in (None, u, v, u * v, v * v))
+    shared = count > 1
+    within = (uv - sum_u * sum_v / count) / (np.sum(vv - sum_v**2 / count) or np.inf)
+    return (within - uv / (vv[shared].sum() or np.inf))[shared]
 
 
 def predicts_assignment(

@@ -26,6 +26,8 @@ class Request:
     """Other controls than the design's."""
     by_fold: Callable[[int], Floats] | None = None
     """Each fold's own targets, where these differ; ``target`` then holds each row's fold's."""
+    interim: bool = False
+    """A step towards another request, and so not shown."""
 
 
 def mean_of(role: str, target: Any, **details: Any) -> Request:

@@ -160,3 +160,8 @@ def test_correlated_random_effects_are_not_drowned_by_strong_unit_effects():
     keys = {"unit": "firm", "time": "year", "approach": "cre", "n_rep": 1}
     fits = [dml.plpr("y ~ d | x", firms(90, 7, 6.0, seed), **keys) for seed in range(6)]
     assert abs(np.mean([(fit.params - 0.5) / fit.bse for fit in fits])) < 3 / 6**0.5
+
+
+def test_codes_are_named_where_the_variation_between_them_dominates():
+    with pytest.warns(dml.DataWarning, match="`firm` enters as a number"):
+        dml.plr("y ~ d | firm + year", firms(1000, strength=10.0), n_rep=1)

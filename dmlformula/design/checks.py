@@ -167,10 +167,11 @@ def check_span(role: str, values: Floats, names: tuple[str, ...], x: Controls) -
     if shares[0] < (EXACT**2 if role == "outcome" else EXACT):
         involved = [name for name, w in zip(names, directions[:, 0], strict=True) if abs(w) > 0.01]
         subject = f"the {role}" if len(involved) == 1 else f"a combination of the {role}s"
+        named = _built_from(values @ (directions[:, 0] / values.std(axis=0)), x)
         raise IdentificationError(
             f"The controls determine {subject} {quoted(involved)}: it is a linear function of "
             "them, so no variation is left to estimate an effect from. Remove one of the controls "
-            f"that it is built from{_built_from(values @ (directions[:, 0] / values.std(axis=0)), x)}."
+            f"that it is built from{named}."
         )
 
 

@@ -14,7 +14,8 @@ from ..folds import Folds
 from ..workers import Workers
 from .base import Complaint, Job, Learner, Member, predict, prepared
 
-_NEGLIGIBLE = 0.25
+NEGLIGIBLE = 0.25
+"""Below this weight in a mix, a learner's trouble is not worth a warning."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class _Mixture(Composite):
             complaint
             for j, found in enumerate(complaints)
             for complaint in found
-            if weights[:, job.names.index(complaint.nuisance), j].max() > _NEGLIGIBLE
+            if weights[:, job.names.index(complaint.nuisance), j].max() > NEGLIGIBLE
         )
         job.members.extend(
             Member(name, member.label, pooled[target, j, j], weights[:, target, j].mean())

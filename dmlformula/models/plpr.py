@@ -51,8 +51,9 @@ def plpr(
     unit, time : str
         Columns or levels of the index. Periods are numbers, dates or ordered categories.
     approach : {"fd", "cre", "within"}
-        Difference consecutive periods and learn from both periods' controls; learn from the
-        controls and their unit means; or demean everything, which is exact only for a linear g.
+        Difference consecutive periods and learn from both periods' controls; learn levels
+        and demeaned variables from the controls and their unit means; or demean everything,
+        which is exact only for a linear g.
     time_effects : bool
 
     Examples
