@@ -2,9 +2,10 @@ site_name: dmlformula
 theme:
   name: material
   font: false
+  features: [toc.integrate, content.code.copy]
 strict: true
 nav:
-  - index.md
+  - Home: index.md
   - tutorial.md
   - formulas.md
   - models.md

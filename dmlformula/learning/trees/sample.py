@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class Sample:
         sharpen(bins, codes, rows, steps)
         return cls(codes, steps, _integer_weights(weights), low, spread)
 
-    @property
+    @cached_property
     def columns(self) -> Ints:
         """A transposed copy of the codes, in which a pass over one column reads no other."""
         return np.ascontiguousarray(self.codes.T)
