@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .arrays import Controls, Floats
+from .arrays import Floats
 from .crossfit import floors
+from .design import Design
 from .errors import OptionError
 from .record import Record
 from .run import Run
@@ -50,9 +51,9 @@ def contrast(run: Run, record: Record, parameter: str | None) -> Contrast:
     return Contrast((arms.label(0), arms.label(arm)), p, raw, weighted)
 
 
-def balance_table(x: Controls, arms: Contrast) -> pd.DataFrame:
+def balance_table(design: Design, arms: Contrast) -> pd.DataFrame:
     """The dense controls' means in both arms, and their differences in pooled deviations."""
-    shares = np.vstack([arms.raw, arms.weighted])
+    x, shares = (design.unabsorbed or design).x, np.vstack([arms.raw, arms.weighted])
     shares /= shares.sum(axis=1, keepdims=True)
     rows = []
     for column in x.dense.T:

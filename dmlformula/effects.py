@@ -21,7 +21,8 @@ class Effects:
         self._factors = [codes.astype(np.intp, copy=False) for codes in factors]
         self._weights = np.ones(len(factors[0])) if weights is None else weights
         self._roots = [np.sqrt(np.bincount(codes, self._weights)) for codes in self._factors]
-        self.n_levels = sum(map(len, self._roots))
+        # Less if the levels fall into sets that no row links.
+        self.rank = sum(map(len, self._roots)) - len(factors) + 1
         # Each dummy has length one, so that a single factor needs one step and balanced ones few.
         dummies = sparse.hstack(
             [

@@ -51,7 +51,8 @@ class Model:
     axes : callable or None
         From that design to numbers that place each parameter in a plot.
     absorbs : bool
-        Whether a factor with many levels becomes a fixed effect, which ``residuals`` removes.
+        Whether a factor with many levels becomes a fixed effect. The score must then be built on
+        ``models.residuals``, which removes it.
     narrower : str
         The estimands that a warning of poor overlap suggests.
     """
@@ -195,6 +196,7 @@ def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record
         controls=list(design.x.names),
         nobs=design.n_used or design.n - trimmed,
         n_trimmed=trimmed,
+        n_left_out=design.n_left_out,
         n_missing=design.n_missing,
         split_params=np.array([split.params for split in splits]),
         split_covariances=np.array([split.covariance for split in splits]),

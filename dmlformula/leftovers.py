@@ -7,7 +7,7 @@ import pandas as pd
 
 from .arrays import Floats, Ints, varies_within
 from .crossfit import CrossFit
-from .design.absorbed import MANY_LEVELS
+from .design.design import MANY_LEVELS, Design
 from .design.redundant import spread_rows
 from .errors import DataWarning, DMLWarning
 from .inference.covariance import Dependence, wald
@@ -28,32 +28,40 @@ def _unexplained(estimate: Estimate, fit: CrossFit) -> Floats | None:
     return None if expected is None else (design.z if design.instruments else design.d) - expected
 
 
-def coded_controls(estimate: Estimate, fit: CrossFit) -> Iterator[DMLWarning]:
-    """Warn of a whole-numbered control whose values have effects that the learners missed.
+def missed_levels(estimate: Estimate, fit: CrossFit) -> Iterator[DMLWarning]:
+    """Warn of a factor, or a whole-numbered control, whose levels' effects the learners missed.
 
-    Like Hausman's test, it asks whether the estimate would move if each value had its own effect.
+    Like Hausman's test, it asks whether the estimate would move if each level had its own effect.
     """
     design, rows = fit.design, spread_rows(fit.design.n, _ROWS)
-    head = design.x.dense[rows[:: len(rows) // 200 + 1], :_COLUMNS]
-    whole = np.flatnonzero(
-        (head == np.rint(head)).all(axis=0) & (np.ptp(head, axis=0) > MANY_LEVELS)
-    )
-    if not len(whole) or estimate.resid is None or (left := _unexplained(estimate, fit)) is None:
+    suspects = dict(_suspects(design, rows))
+    if not suspects or estimate.resid is None or (left := _unexplained(estimate, fit)) is None:
         return
     u, v = np.nan_to_num(estimate.resid[rows]), fit.sample.weigh(left)[rows, 0]
     error = np.linalg.norm(u * v) / (v @ v or np.inf) * np.sqrt(len(rows) / design.n)
-    for j in whole:
-        level = pd.factorize(design.x.dense[rows, j])[0]
+    for text, values in suspects.items():
+        level = pd.factorize(values)[0]
         shifts = _shifts(level, u, v)
         sure = abs(shifts.sum()) > max(_SURE * np.linalg.norm(shifts), error)
         if sure and varies_within(level, design.d[rows, 0]).any():
-            name = design.x.names[j]
-            yield DataWarning(
-                f"`{name}` enters as a number, but rows with the same value share effects on both "
-                "the outcome and the treatment that the learner missed, which biases the estimate. "
-                f"If its values are codes or periods, write `C({name})`."
-            )
+            yield DataWarning(text)
             return
+
+
+def _suspects(design: Design, rows: Ints) -> Iterator[tuple[str, Floats]]:
+    """What to say of each control that may have many levels, and its values in some rows."""
+    missed = "the outcome and the treatment that the learner missed, which biases the estimate"
+    head = design.x.dense[rows[:: len(rows) // 200 + 1], :_COLUMNS]
+    whole = (head == np.rint(head)).all(axis=0) & (np.ptp(head, axis=0) > MANY_LEVELS)
+    for j in np.flatnonzero(whole):
+        name = design.x.names[j]
+        text = f"`{name}` enters as a number, but rows with the same value share effects on both"
+        advice = f"If its values are codes or periods, write `C({name})`."
+        yield f"{text} {missed}. {advice}", design.x.dense[rows, j]
+    for name, codes in design.levels.items():
+        if design.effects is None and codes.max() >= MANY_LEVELS:
+            advice = "`dml.plr` and `dml.pliv` remove them exactly."
+            yield f"The levels of `{name}` have effects on both {missed}. {advice}", codes[rows]
 
 
 def _shifts(level: Ints, u: Floats, v: Floats) -> Floats:

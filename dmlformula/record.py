@@ -68,6 +68,7 @@ class Record:
     seed: int
     facts: dict[str, str]
     n_trimmed: int = 0
+    n_left_out: int = 0
     diagnostics: Sequence[Diagnostic] = ()
     first_stages: Sequence[Instruments] = ()
     notes: Sequence[str] = ()

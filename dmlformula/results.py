@@ -201,7 +201,7 @@ class Results(Estimates):
         ['mean, d=0', 'mean, d=1', 'raw', 'weighted']
         """
         run = self._rows("balance", own=True)
-        return balance_table(run.design.x, contrast(run, self._record, parameter))
+        return balance_table(run.design, contrast(run, self._record, parameter))
 
     def plot_overlap(self, ax: Any = None, parameter: str | None = None) -> Any:
         """The propensities by arm, beside the controls' balance before and after weighting."""

@@ -18,7 +18,7 @@ from .inference.covariance import Dependence
 from .inference.instruments import Instruments, examine
 from .learning.base import Learner, prepared
 from .learning.registry import bind, has_known
-from .leftovers import coded_controls
+from .leftovers import missed_levels
 from .nuisances import Nuisance
 from .options import Options, check_whole
 from .parallel import map_splits
@@ -126,7 +126,7 @@ class Run:
             instruments,
             [
                 *fit.warnings,
-                *(coded_controls(estimate, fit) if rep == 0 and not self.derived else ()),
+                *(missed_levels(estimate, fit) if rep == 0 and not self.derived else ()),
             ],
             fit.store if keep else None,
         )

@@ -191,16 +191,22 @@ def analyse(run: Run, record: Record, scenario: Mapping[str, Any], benchmark: An
     for label, variables in _benchmark_sets(benchmark).items():
         if not run.can_refit:
             raise OptionError("A benchmark refits without some controls, which `Known` cannot do.")
-        short = _scales(run.on(changed(run.design, partial(Design.without, variables=variables))))[
-            0
-        ]
-        found |= {(label, name): gains(params, short, j) for j, name in enumerate(record.names)}
+        design = changed(run.design, partial(Design.without, variables=variables))
+        long, short = _unbiased(params, run.design), _unbiased(_scales(run.on(design))[0], design)
+        found |= {(label, name): gains(long, short, j) for j, name in enumerate(record.names)}
     return Sensitivity(**scenario, _biases=biases, _gains=found, _record=record)
 
 
 def _scales(run: Run) -> tuple[Floats, Floats]:
     splits = run.derive(with_scales).splits()
     return np.array([s.params for s in splits]), np.array([s.covariance for s in splits])
+
+
+def _unbiased(scales: Floats, design: Design) -> Floats:
+    """σ² and ν², corrected for the degrees of freedom that any fixed effects took."""
+    left = 1 if design.effects is None else max(1 - design.effects.rank / design.n, 1e-3)
+    count = scales.shape[1] // 2
+    return scales * np.repeat([1, 1 / left, left], [count, 1, count])
 
 
 def _benchmark_sets(given: Any) -> dict[str, Sequence[str]]:

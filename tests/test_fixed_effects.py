@@ -52,7 +52,8 @@ def test_fixed_effects_alone_give_the_within_estimator(weights):
     peer = peer.fit(cov_type="HC1")
     assert abs(ours.params["d"] - peer.params["d"]) < 0.05 * peer.bse["d"]
     assert ours.bse["d"] == pytest.approx(peer.bse["d"], rel=0.05)
-    assert "Fixed effects:  C(firm) (300 levels), C(year) (4 levels)" in str(ours)
+    count = (GAPPY.firm.value_counts() > 1).sum()
+    assert f"Fixed effects:  C(firm) ({count} levels), C(year) (4 levels)" in str(ours)
 
 
 def test_effects_within_the_clusters_give_the_clustered_within_estimator():
@@ -165,3 +166,81 @@ def test_correlated_random_effects_are_not_drowned_by_strong_unit_effects():
 def test_codes_are_named_where_the_variation_between_them_dominates():
     with pytest.warns(dml.DataWarning, match="`firm` enters as a number"):
         dml.plr("y ~ d | firm + year", firms(1000, strength=10.0), n_rep=1)
+
+
+def test_groups_under_a_staggered_treatment_are_the_interacted_regression():
+    data = firms(400, 8).assign(late=lambda f: f.year >= 4, big=lambda f: f.firm % 2 == 0)
+    data["on"] = data.year >= data.firm % 9 + 2 * data.big
+    keys = {"learner": "linear", "n_rep": 1}
+    for by in ("late", "big"):
+        data["y"] = data.on * (1 + 2 * data[by]) + data.x + data.firm % 5 + 0.1 * np.sin(data.index)
+        joint = dml.plr(f"y ~ on | x + {by} + C(firm) + C(year)", data, cluster="firm", **keys)
+        np.testing.assert_allclose(joint.gate(by).params, [1, 3], atol=0.02)
+    for approach in ("fd", "within", "cre"):
+        panel = dml.plpr(
+            "y ~ on | x + big", data, unit="firm", time="year", approach=approach, **keys
+        )
+        np.testing.assert_allclose(panel.gate("big").params, [1, 3], atol=0.02)
+
+
+def test_a_factor_that_only_a_learner_names_is_absorbed_too():
+    learner = dml.with_controls("linear", "x + I(x**2) + C(firm) + C(year)")
+    assert near(dml.plr("y ~ d | 1", DATA, cluster="firm", learner=learner))
+
+
+def test_singletons_count_neither_as_rows_nor_as_clusters():
+    few = firms(4, 50)
+    padded = pd.concat([few, firms(100, 1).assign(firm=lambda f: f.firm + 4)], ignore_index=True)
+    with pytest.warns(dml.ClusterWarning, match="only 4 clusters"):
+        plain, found = (dml.plr("y ~ d | C(firm)", data, cluster="firm") for data in (few, padded))
+    assert_same(found, plain)
+    assert (found.nobs, found.df_resid) == (200, 3)
+    assert "200 (100 left out, as noted below)" in str(found)
+
+
+def test_sparse_crossed_factors_have_the_error_of_least_squares():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.standard_normal((600, 2)), columns=["y", "d"])
+    data[["a", "b"]] = np.column_stack([rng.permutation(600) % 200 for _ in "ab"])
+    ours, peer = (
+        dml.plr("y ~ d | C(a) + C(b)", data, learner="mean"),
+        smf.ols("y ~ d + C(a) + C(b)", data),
+    )
+    assert ours.bse["d"] == pytest.approx(peer.fit(cov_type="HC2").bse["d"], rel=0.05)
+
+
+def test_levels_that_straddle_clusters_take_degrees_of_freedom():
+    def z(rng):
+        firm = np.repeat(rng.integers(150, size=600), 2)
+        firm[1::2] = np.where(rng.random(600) < 0.4, rng.integers(150, size=600), firm[::2])
+        data = {"y": rng.standard_normal(1200), "d": rng.standard_normal(150)[firm], "firm": firm}
+        data["worker"] = np.arange(1200) // 2
+        return dml.plr("y ~ d | C(worker)", data, cluster="firm").tvalues["d"]
+
+    assert 0.85 < np.std([z(np.random.default_rng(seed)) for seed in range(150)]) < 1.2
+
+
+def test_an_idle_factor_is_no_benchmark_of_confounding():
+    data = firms(1000, 2, strength=0.0)
+    found = dml.plr("y ~ d | x + year + C(firm)", data, learner="lasso").sensitivity(
+        benchmark="firm"
+    )
+    assert found.benchmarks[["cf_y", "cf_d"]].max().max() < 0.15
+
+
+@pytest.mark.parametrize("approach", ["fd", "within", "cre"])
+def test_a_panel_removes_a_large_factor_that_changes_within_units(approach):
+    data = firms(600, 4).assign(boss=lambda f: np.random.default_rng(1).integers(300, size=len(f)))
+    shift = 2 * np.sin(data.boss)
+    data = data.assign(d=data.d + shift, y=data.y + 1.5 * shift)
+    keys = {"unit": "firm", "time": "year", "approach": approach, "learner": "lasso", "n_rep": 1}
+    assert near(dml.plpr("y ~ d | x + I(x**2) + C(boss)", data, **keys))
+
+
+@pytest.mark.parametrize(
+    ("periods", "message"),
+    [(3, "600 levels in 1,800 rows"), (12, "levels of `C")],
+)
+def test_the_interactive_model_warns_of_levels_that_it_cannot_learn(periods, message, quiet):
+    result = dml.irm("y ~ I(d > 0) | C(firm)", firms(600, periods), learner=dml.Forest(20), n_rep=1)
+    assert any(message in text for text in result.warnings)

@@ -4,52 +4,89 @@ Learners cannot be left to remove these. They shrink each level's effect, and kn
 level whose rows are all held out, and what they miss confounds the outcome and the treatment alike.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..arrays import Controls, Floats, Ints, varies_within
 from ..effects import Effects
-from ..errors import IdentificationError
+from ..errors import DataError, IdentificationError, quoted
 from .checks import check_span, check_variation, lies_in_clusters
-from .design import WITHIN, Design
-from .redundant import controls_from
+from .design import MANY_LEVELS, WITHIN, Design
+from .redundant import with_columns
 
-MANY_LEVELS = 20
 DEMEANED = " (demeaned)"
 
 
-def with_fixed_effects(design: Design) -> Design:
-    """Absorb all the factors, if one of them has many levels or lies within the clusters."""
-    levels = design.levels
-    sizes = {name: int(codes.max()) + 1 for name, codes in levels.items()}
-    nested = [name for name, codes in levels.items() if lies_in_clusters(codes, design)]
-    large = [name for name in levels if sizes[name] > MANY_LEVELS or name in nested]
-    if not large:
+def large_factors(design: Design) -> dict[str, Ints]:
+    """The factors that have many levels, or whose levels lie within the clusters."""
+    return {
+        name: codes
+        for name, codes in design.levels.items()
+        if codes.max() >= MANY_LEVELS or lies_in_clusters(codes, design)
+    }
+
+
+def without_singletons(design: Design) -> Design:
+    """Leave out the rows that a fixed effect fits exactly, which would count for nothing."""
+    factors, kept, count = large_factors(design), np.ones(design.n, dtype=bool), design.n + 1
+    while count > (count := int(kept.sum())):
+        for codes in factors.values():
+            kept &= np.bincount(codes, kept)[codes] > 1
+    if count == design.n:
         return design
-    finest = _finest(levels)
+    if count < 3:
+        raise DataError(f"The fixed effects {quoted(factors)} leave fewer than 3 rows to compare.")
+    design, alone = design.take(np.flatnonzero(kept)), design.n - count
+    return replace(
+        design, x=with_columns(design.x, {}), n_left_out=design.n_left_out + alone
+    ).noting(f"{alone:,} rows are alone in their level of a fixed effect, and are left out.")
+
+
+def with_fixed_effects(design: Design) -> Design:
+    """Absorb all the factors, if one of them is large."""
+    if not (large := large_factors(design)):
+        return design
+    finest = _finest(design.levels)
     effects = Effects(list(finest.values()), design.weights)
-    dummies = {column for name in large for column in design.factors[name].columns}
-    rest = design.x.select(np.array([name not in dummies for name in design.x.names], dtype=bool))
-    left, count = effects.absorb(rest.dense), rest.dense.shape[1]
-    check_identified(design, effects.absorb(np.vstack([design.y, design.d.T, design.z.T]).T), left)
-    demeaned = {name + DEMEANED: design.control_variables[name] for name in rest.names[:count]}
-    names = [*rest.names[:count], *demeaned, *rest.names[count:]]
-    within = controls_from(np.vstack([rest.dense.T, left.T]).T, rest.sparse, names)[0]
-    counted = [codes for name, codes in finest.items() if name not in nested]
-    listed = ", ".join(f"{name} ({sizes[name]:,} levels)" for name in finest)
+    rest = without_dummies(design, large)
+    roles, x = (
+        effects.absorb(np.vstack([design.y, design.d.T, design.z.T]).T),
+        effects.absorb(rest.dense),
+    )
+    check_identified(design, roles, x)
+    names = rest.names[: x.shape[1]]
+    demeaned = {name + DEMEANED: design.control_variables[name] for name in names}
+    within = with_columns(rest, dict(zip(demeaned, x.T, strict=True)))
+    nested = any(lies_in_clusters(codes, design) for codes in large.values())
     return replace(
         design,
         # Folds keep clusters whole, so the dummies of a factor within them could teach nothing.
         x=within if nested else design.x,
         unabsorbed=design,
         effects=effects,
+        d_effects=design.d - roles[:, 1 : 1 + len(design.treatments)],
         other_controls=design.other_controls | {WITHIN: within},
         control_variables=design.control_variables | demeaned,
-        inflation=_inflation(counted, design.weights) if counted else None,
-        facts={"Fixed effects": listed},
+        inflation=inflation(list(finest.values()), design),
+        facts=design.facts | described(finest),
     )
+
+
+def without_dummies(design: Design, factors: Iterable[str]) -> Controls:
+    """The controls, less the columns of some factors."""
+    dummies = {column for name in factors for column in design.factors[name].columns}
+    kept = np.array([name not in dummies for name in design.x.names], dtype=bool)
+    return design.x if kept.all() else design.x.select(kept)
+
+
+def described(factors: dict[str, Ints]) -> dict[str, str]:
+    """The summary's line on some fixed effects."""
+    listed = ", ".join(
+        f"{name} ({int(codes.max()) + 1:,} levels)" for name, codes in factors.items()
+    )
+    return {"Fixed effects": listed} if factors else {}
 
 
 def changed(design: Design, change: Callable[[Design], Design]) -> Design:
@@ -67,10 +104,21 @@ def _finest(factors: dict[str, Ints]) -> dict[str, Ints]:
     return kept
 
 
-def _inflation(factors: list[Ints], weights: Floats | None) -> Floats:
-    """One over the root of what the levels' means leave of each row's variance, as in HC2."""
-    w = np.ones(len(factors[0])) if weights is None else weights
-    left = np.prod([1 - w / np.bincount(codes, w)[codes] for codes in factors], axis=0)
+def inflation(factors: Sequence[Ints], design: Design) -> Floats | None:
+    """One over the root of what the effects leave of each row's variance, as in HC2.
+
+    A level within one cluster takes nothing from that cluster's sum, and does not count.
+    """
+    w, shares = np.ones(design.n) if design.weights is None else design.weights, []
+    for codes in factors:
+        counts = np.all([varies_within(codes, c)[codes] for c in design.clusters], axis=0)
+        if np.any(counts):
+            shares.append(counts * w / np.bincount(codes, w)[codes])
+    if not shares:
+        return None
+    left = np.prod(np.subtract(1, shares), axis=0)
+    # The product is exact for balanced factors; for others, its total at least is known.
+    left *= max((design.n - np.sum(shares) + len(shares) - 1) / left.sum(), 0.25)
     return np.where(left > 1e-9, left, np.inf) ** -0.5
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from ..arrays import Floats, Ints, Mask, crossed
 from ..errors import DataError, FormulaError, IdentificationError, quoted
 from ..formula import Formula, Part, Term, parse_part, term_label
 from ..limits import MAX_PARAMETERS
+from .absorbed import without_singletons
 from .checks import check_design
 from .columns import Column, Rows, check_finite
 from .design import Arms, Design, Factor
@@ -135,25 +134,28 @@ def build_design(
             for matrix in matrices
             for name, term in zip(matrix.names, matrix.terms, strict=True)
         },
-        factors=_factors(matrices[0], terms, rows),
+        factors=_factors(matrices, terms, rows),
         role_variables={variable: cast.role for cast in casts[0] for variable in cast.own},
         panel={role: column.labels(slice(None))[rows] for role, column in panel.items()},
         shifted=tuple(label for label, x in terms.expressions.items() if x.variables != x.reads),
         n_missing=int(len(source) - complete.sum()),
+        n_left_out=int(zero),
         notes=tuple(notes),
     )
+    design = without_singletons(design) if needs.absorbs else design
     return replace(design, warnings=tuple(check_design(design, needs.discrete, needs.absorbs)))
 
 
-def _factors(matrix: Matrix, terms: Terms, rows: Rows) -> dict[str, Factor]:
+def _factors(matrices: list[Matrix], terms: Terms, rows: Rows) -> dict[str, Factor]:
+    columns: dict[Term, set[str]] = {}
+    for matrix in matrices:
+        for term, name in zip(matrix.terms, matrix.names, strict=True):
+            columns.setdefault(term, set()).add(name)
     found = {}
-    for term, own in groupby(zip(matrix.terms, matrix.names, strict=True), key=itemgetter(0)):
+    for term, names in columns.items():
         values = terms.evaluate([term], rows).values()
         if codes := [value.labels.codes for value in values if isinstance(value, Categories)]:
-            columns = frozenset(name for _, name in own)
-            found[term_label(term)] = Factor(
-                reduce(crossed, codes), columns, len(codes) < len(term)
-            )
+            found[term_label(term)] = Factor(reduce(crossed, codes), names, len(codes) < len(term))
     return found
 
 

@@ -66,7 +66,7 @@ def check_design(design: Design, discrete: Sequence[str], absorbs: bool) -> list
         for role, values, names in roles[1:]:
             _check_cells(role, values, names, design)
     _check_cluster_dummies(design, absorbs)
-    return doubts(design, discrete)
+    return doubts(design, discrete, absorbs)
 
 
 def check_variation(role: str, values: Floats, names: tuple[str, ...]) -> None:

@@ -13,6 +13,8 @@ from ..effects import Effects
 from ..errors import DataError, DMLWarning, FormulaError, suggest
 from .source import Source
 
+MANY_LEVELS = 20
+"""A factor with more levels than this is more than a learner can be left to remove."""
 WITHIN = "within the fixed effects"
 """The key, among the other controls, of those from which demeaned targets are learned."""
 
@@ -48,7 +50,7 @@ class Factor(NamedTuple):
     """
 
     codes: Ints
-    columns: frozenset[str]
+    columns: set[str]
     slopes: bool
 
 
@@ -96,6 +98,8 @@ class Design:
     factors: dict[str, Factor] = field(default_factory=dict)
     effects: Effects | None = None
     """Fixed effects that the score removes from its residuals."""
+    d_effects: Floats | None = None
+    """The part of ``d`` that they account for."""
     inflation: Floats | None = None
     """What each row's influence is scaled by, for the degrees of freedom that the effects take."""
     role_variables: dict[str, str] = field(default_factory=dict)
@@ -118,6 +122,8 @@ class Design:
     n_used: int | None = None
     """How many of the user's rows were used, where the design has other rows than those."""
     n_missing: int = 0
+    n_left_out: int = 0
+    """Rows without missing values that could not be used, for a reason that a note gives."""
     facts: dict[str, str] = field(default_factory=dict)
     """Lines for the head of the summary."""
     notes: tuple[str, ...] = ()
@@ -127,6 +133,11 @@ class Design:
     def n(self) -> int:
         """The number of rows."""
         return len(self.y)
+
+    @property
+    def ungrouped_shift(self) -> str | None:
+        """The first factor that reads neighbouring rows whatever unit they belong to."""
+        return next((label for label in self.shifted if "groupby" not in label), None)
 
     @property
     def levels(self) -> dict[str, Ints]:
@@ -204,7 +215,8 @@ class Design:
 
         others = {formula: reduced(x) for formula, x in self.other_controls.items()}
         x = reduced(self.x)
-        factors = {k: f for k, f in self.factors.items() if not f.columns.isdisjoint(x.names)}
+        names = {name for controls in (x, *others.values()) for name in controls.names}
+        factors = {k: f for k, f in self.factors.items() if not f.columns.isdisjoint(names)}
         return replace(self, x=x, other_controls=others, factors=factors)
 
     def values(self, given: Any, what: str = "variable") -> Floats:

@@ -13,7 +13,7 @@ from ..errors import (
     IdentificationError,
     SmallSampleWarning,
 )
-from .design import Design
+from .design import MANY_LEVELS, Design
 from .redundant import row_codes, spread_rows
 
 FEW_CLUSTERS = 20
@@ -25,11 +25,12 @@ _NINES = [10**digits - k for digits in range(2, 10) for k in (1, 2, 3)]
 _CODES = np.array([9, -7, -8, -9, -77, -88, *_NINES, *(-code for code in _NINES)], dtype=float)
 
 
-def doubts(design: Design, discrete: Sequence[str]) -> list[DMLWarning]:
+def doubts(design: Design, discrete: Sequence[str], absorbs: bool) -> list[DMLWarning]:
     """Everything about a design that its user should hear of."""
     return [
         *_few_clusters(design),
         *_small_arms(design, discrete),
+        *(() if absorbs else _thin_levels(design)),
         *_heavy_weights(design),
         *_missing_codes(design),
         *_lags_across_units(design),
@@ -70,6 +71,16 @@ def _small_arms(design: Design, discrete: Sequence[str]) -> Iterator[DMLWarning]
             )
 
 
+def _thin_levels(design: Design) -> Iterator[DMLWarning]:
+    for name, codes in design.levels.items():
+        if (count := int(codes.max()) + 1) > max(MANY_LEVELS, design.n / SMALL_ARM):
+            yield SmallSampleWarning(
+                f"`{name}` has {count:,} levels in {design.n:,} rows, too few for a learner to "
+                "estimate their effects, and what it misses biases the estimate. Merge levels, or "
+                "use `dml.plr` or `dml.pliv`, which remove them exactly."
+            )
+
+
 def _heavy_weights(design: Design) -> Iterator[DMLWarning]:
     if design.weights is not None:
         effective = design.n**2 / (design.weights @ design.weights)
@@ -102,8 +113,7 @@ def _missing_codes(design: Design) -> Iterator[DMLWarning]:
 
 
 def _lags_across_units(design: Design) -> Iterator[DMLWarning]:
-    across = [label for label in design.shifted if "groupby" not in label]
-    if not across or design.panel:
+    if not design.ungrouped_shift or design.panel:
         return
     signs = [f"one cluster of `{name}`" for name in design.cluster_names]
     for name in filter(
@@ -113,8 +123,8 @@ def _lags_across_units(design: Design) -> Iterator[DMLWarning]:
             signs.append(f"one unit (`{name}` keeps starting again)")
     for sign in signs[:1]:
         yield DataWarning(
-            f"`{across[0]}` runs from {sign} into the next. In a panel, make it a column first, "
-            "with `data.groupby(unit)[x].shift()`."
+            f"`{design.ungrouped_shift}` runs from {sign} into the next. In a panel, make it a "
+            "column first, with `data.groupby(unit)[x].shift()`."
         )
 
 

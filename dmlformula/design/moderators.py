@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Controls, Floats, Ints, Mask
+from ..arrays import Floats, Ints, Mask
 from ..errors import (
     DataError,
     DMLWarning,
@@ -18,7 +18,7 @@ from ..formula import Term, parse_part
 from .columns import Column
 from .design import Design
 from .expressions import present_rows
-from .redundant import controls_from, spread_rows
+from .redundant import spread_rows, with_columns
 from .terms import Terms
 
 
@@ -107,16 +107,10 @@ def _turns(values: Ints) -> int:
 
 def with_moderators(by: Moderators, design: Design) -> Design:
     """The design with the moderators among every learner's controls."""
-
-    def extended(x: Controls) -> Controls:
-        count, dense = x.dense.shape[1], np.vstack([x.dense.T, by.columns.T, by.present]).T
-        names = [*x.names[:count], *added, *x.names[count:]]
-        return controls_from(np.asfortranarray(dense), x.sparse, names)[0]
-
-    added = [*by.names, f"{by.label} is known"]
+    added = dict(zip(by.names, by.columns.T, strict=True)) | {f"{by.label} is known": by.present}
     return replace(
         design,
-        x=extended(design.x),
-        other_controls={formula: extended(x) for formula, x in design.other_controls.items()},
+        x=with_columns(design.x, added),
+        other_controls={key: with_columns(x, added) for key, x in design.other_controls.items()},
         control_variables={name: [name] for name in added} | design.control_variables,
     )

@@ -1,5 +1,6 @@
 """Dropping controls that are constant or repeat another, so that they change no result."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -53,6 +54,15 @@ def controls_from(
     dense = dense[:, : dense.shape[1] - len(redundant)]
     controls = Controls(dense, sparse, tuple(names[j] for j in kept))
     return controls, [names[j] for j in sorted(redundant)]
+
+
+def with_columns(x: Controls, further: Mapping[str, Floats]) -> Controls:
+    """Some controls and any further dense ones, again without constants and copies."""
+    count = x.dense.shape[1]
+    dense = np.empty((len(x.dense), count + len(further)), order="F")
+    for column, values in zip(dense.T, (*x.dense.T, *further.values()), strict=True):
+        column[:] = values
+    return controls_from(dense, x.sparse, [*x.names[:count], *further, *x.names[count:]])[0]
 
 
 def _redundant(dense: Floats) -> set[int]:

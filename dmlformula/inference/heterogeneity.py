@@ -20,10 +20,14 @@ def project(estimate: Estimate, basis: Floats, names: Sequence[str]) -> Estimate
             "Group and conditional effects belong to `plr`, `pliv`, `irm`, `iivm`, `plpr` and a "
             "score made by `solve_linear`."
         )
-    varying, absorb = [], current_sample().absorb
+    varying, sample = [], current_sample()
     for y, d, z in estimate.moments:
-        spread = absorb(_times(d, basis))
-        varying.append(solve_linear(y, spread, spread if z is d else absorb(_times(z, basis))))
+        # Times b, the fixed effects' part of a treatment is no longer one that they absorb.
+        whole = d if sample.d_effects is None else d + sample.d_effects
+        spread = sample.absorb(_times(whole, basis))
+        varying.append(
+            solve_linear(y, spread, spread if z is whole else sample.absorb(_times(z, basis)))
+        )
     if len(estimate.names) > 1:
         names = [f"{parameter}:{name}" for parameter in estimate.names for name in names]
     return Estimate.stack(varying).named(*names, moments=())

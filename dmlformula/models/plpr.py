@@ -8,11 +8,10 @@ from ..design import Design
 from ..design.panel import fixed_effects
 from ..engine import Model, fit_model
 from ..errors import check_choice
-from ..nuisances import mean_of
 from ..options import Shared, with_shared_options
 from ..results import Results
-from ..scores import Estimate, solve_linear
-from .residuals import residuals
+from ..scores import Estimate
+from .plr import partialling_out as robinson
 
 APPROACHES = {
     "fd": "first differences",
@@ -23,8 +22,7 @@ APPROACHES = {
 
 def partialling_out(design: Design, fit: CrossFit) -> Estimate:
     """Robinson's score, with whatever the learners left of the fixed effects removed exactly."""
-    u, v = residuals(fit, mean_of("outcome", design.y), mean_of("treatment", design.d))
-    return solve_linear(y=u, d=v, z=v)
+    return robinson(design, fit).named(representer=None)
 
 
 @with_shared_options
@@ -70,6 +68,7 @@ def plpr(
         partialling_out,
         ("unit", "time", "approach", "time_effects"),
         panel={"unit": unit, "time": time},
+        absorbs=True,
         reshape=partial(fixed_effects, approach, bool(time_effects)),
     )
     return fit_model(model, formula, data, options)

@@ -44,7 +44,7 @@ def _within(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
     demeaned = targets = [absorb(request.target) for request in requests]
     if design.within is None or design.effects is None or not design.within.shape[1]:
         return demeaned
-    hidden = design.effects.n_levels / design.n
+    hidden = design.effects.rank / design.n
     more = sum(hidden ** (2 * k) * np.sqrt(design.n) > 0.1 for k in range(1, _MOST_PASSES))
     for to_come in reversed(range(1 + more)):
         fitted = fit.each(

@@ -22,7 +22,7 @@ def plot_overlap(run: Run, record: Record, parameter: str | None, ax: Any) -> An
         label: (arms.propensity[w > 0], w[w > 0])
         for label, w in zip(arms.labels, arms.raw, strict=True)
     }
-    balance = balance_table(run.design.x, arms).sort_values("raw", key=abs, ascending=False)
+    balance = balance_table(run.design, arms).sort_values("raw", key=abs, ascending=False)
     label = f"Held-out propensity of {arms.labels[1]}"
     return plots.overlap(by_arm, label, balance.head(BALANCED), ax)
 

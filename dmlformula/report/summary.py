@@ -54,11 +54,12 @@ class Summary(statsmodels_summary.Summary):
 
 def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Summary:
     """Lay out a fit, given its table of coefficients."""
-    dropped = (
-        f"{record.n_missing:,} dropped for missing values" if record.n_missing else "none dropped"
-    )
-    if record.n_trimmed:
-        dropped = f"{record.n_trimmed:,} trimmed, {record.n_missing:,} dropped for missing values"
+    counts = {
+        "trimmed": record.n_trimmed,
+        "left out, as noted below": record.n_left_out,
+        "dropped for missing values": record.n_missing,
+    }
+    dropped = ", ".join(f"{n:,} {why}" for why, n in counts.items() if n) or "none dropped"
     facts = {
         "Outcome": record.outcome,
         "Estimand": record.facts["Estimand"],

@@ -52,7 +52,7 @@ class Table(Report):
 
 def table(
     *results: Any,
-    stars: bool | Sequence[float] = False,
+    stars: bool | float | Sequence[float] = False,
     labels: Mapping[str, str] | None = None,
     keep: Sequence[str] | None = None,
     digits: int | None = None,
@@ -86,7 +86,7 @@ def table(
     >>> latex = dml.table(fits, stars=True, labels={"d": "Training"}).as_latex()
     """
     columns, renames = _columns(results[0] if len(results) == 1 else results), dict(labels or {})
-    levels = sorted(STARS if stars is True else stars or (), reverse=True)
+    levels = sorted(STARS if stars is True else np.ravel(stars or ()).tolist(), reverse=True)
     if len(levels) > 3 or not all(0 < level < 1 for level in levels):
         raise OptionError("`stars` takes up to three p-values between 0 and 1.")
     if digits is not None:

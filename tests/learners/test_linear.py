@@ -399,3 +399,14 @@ def test_an_idle_factor_costs_the_quadratic_lasso_little():
         for s in (None, dummies)
     )
     assert idle < 1.02 * plain
+
+
+@pytest.mark.parametrize("gap", [0.0, 1e-8])
+def test_least_squares_tells_exact_collinearity_from_near(gap):
+    x, _, y, _ = draw(3000, 4)
+    folds, last = in_turn(3000), x[:, 3].copy()
+    x[:, 3] = x[:, 0] + x[:, 1] + gap * last
+    spanned = sm.add_constant(np.column_stack([x[:, :3], last])[:, : 3 + bool(gap)])
+    train, y = folds.train_rows(0), y + last
+    expected = sm.OLS(y[train], spanned[train]).fit().predict(spanned[folds.test_rows(0)])
+    np.testing.assert_allclose(run(Linear(), x, y, folds)[0][0], expected, atol=1e-5)

@@ -14,6 +14,10 @@ from .paths import moment_model
 from .sample import Sample
 from .solvers import Spectrum
 
+# An eigenvalue that may be zero, as a share of the largest; the rows that check it; and how far
+# from zero, in standard deviations, an exact relation may leave them.
+_NULL, _ROWS, _EXACT = 1e-13, 2_000, 1e-10
+
 
 @dataclass(frozen=True)
 class Linear(LinearLearner):
@@ -37,7 +41,7 @@ class Linear(LinearLearner):
 
         def fit(fold: int) -> list[Model]:
             cells = job.folds.train[fold]
-            models = moments and _from_moments(columns, moments, cells)
+            models = moments and _from_moments(columns, job, moments, cells)
             if not models:
                 sample = Sample(columns, job, cells)
                 models = job.workers.map(
@@ -48,12 +52,18 @@ class Linear(LinearLearner):
         return fit_folds(job, fit)
 
 
-def _from_moments(columns: Columns, moments: CellMoments, cells: Mask) -> list[Model]:
+def _from_moments(columns: Columns, job: Job, moments: CellMoments, cells: Mask) -> list[Model]:
     """Least squares for each target, or nothing if the columns are ill conditioned."""
     fit = Standardised(moments.pool(cells), columns.width)
     spectrum = Spectrum.of_gram(fit.gram[fit.varying][:, fit.varying])
     if not spectrum.well_conditioned:
-        return []
+        # Cross-products cannot tell exact collinearity from near, but some of the rows can.
+        null, rows = spectrum.values < _NULL * spectrum.values.max(), job.folds.rows(cells)
+        some = columns.gather(rows[:: len(rows) // _ROWS + 1], fit.mean)[fit.varying]
+        rest = (spectrum.vectors[:, null].T * fit.inverse[fit.varying]) @ some
+        spectrum = Spectrum(spectrum.values[~null], spectrum.vectors[:, ~null])
+        if not spectrum.well_conditioned or np.abs(rest).max(initial=0) > _EXACT:
+            return []
     coef = np.zeros_like(fit.cross)
     coef[:, fit.varying] = spectrum.ridge(fit.cross[:, fit.varying], np.zeros(1))
     return [moment_model(columns, fit, target, b) for target, b in enumerate(coef)]
