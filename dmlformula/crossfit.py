@@ -103,7 +103,7 @@ class CrossFit:
 
     def __post_init__(self) -> None:
         fold = self.folds.labels if self.options.method == "dml1" else None
-        self.sample = Sample(self.design.weights, fold, self.design.effects, self.design.d_effects)
+        self.sample = Sample(self.design.weights, fold, self.design.effects)
 
     @property
     def folds(self) -> Folds:

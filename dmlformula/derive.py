@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from .caller import warn_caller
-from .design.absorbed import changed
+from .crossfit import CrossFit
+from .design import Design
 from .design.cohorts import Staggered
-from .design.moderators import Moderators, with_moderators
+from .design.moderators import Moderators, interacted, products, with_moderators
 from .diagnose import diagnostics, unstable
 from .errors import (
     DataWarning,
@@ -26,7 +27,8 @@ from .inference.instruments import WEAK_F, examine
 from .leftovers import predicts_assignment
 from .record import Record
 from .report.markup import formatter
-from .run import Run
+from .residuals import with_learned_g
+from .run import Run, Score
 from .scores import Estimate, Moment
 
 Derived = tuple[Record, Run]
@@ -59,24 +61,34 @@ def _derive(
 
 def moderated(record: Record, run: Run, by: Moderators) -> Derived:
     """The effect within groups, or as a linear function of a basis."""
-    found, notes = list(by.warnings), [*record.notes, *by.notes]
+    found, notes, effects = list(by.warnings), [*record.notes, *by.notes], run.design.effects
+    if effects is not None and not run.can_refit:
+        raise OptionError(
+            "Under fixed effects, effects by group or along a variable need a refit, which `Known` "
+            "cannot do. Give the treatments as `d + d:moderator`."
+        )
     if by.outside and predicts_assignment(by.columns, *run.replay(0), run.dependence):
         found.append(_not_a_control(run, by))
-        if run.can_refit:
-            run = run.on(changed(run.design, partial(with_moderators, by)))
+        if effects is None and run.can_refit:
+            run = run.on(with_moderators(by, run.design))
             record = replace(
                 record, diagnostics=diagnostics(run.splits()), controls=list(run.design.x.names)
             )
     if by.are_groups and (strengths := _first_stages(run, by)):
-        notes.append(
-            f"First-stage F by group: {'; '.join(f'{f:,.1f}' for f in strengths.values())}."
-        )
+        shown = "; ".join(f"{f:,.1f}" for f in strengths.values())
+        notes.append(f"First-stage F by group: {shown}.")
         found += _weak_groups(strengths)
+    function = partial(project, basis=by.columns, names=by.names)
+    if effects is not None:
+        # Times a moderator, a treatment's own fixed effects are no longer ones that are removed.
+        run = replace(run.on(interacted(by, run.design)), score=partial(_iv_type, run.score))
+        function = partial(_leading, products(record.names, by.names))
+        notes.append(f"From a refit with the treatments times `{by.label}`, by the IV-type score.")
     absent = int(np.sum(~by.present))
     return _derive(
         record,
         run,
-        partial(project, basis=by.columns, names=by.names),
+        function,
         f"{'by' if by.are_groups else 'as a function of'} {by.label}",
         found,
         nobs=record.nobs - absent,
@@ -84,6 +96,15 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
         notes=notes,
         axes={"block": [float(j) for j in range(len(record.names)) for _ in by.names]},
     )
+
+
+def _iv_type(score: Score, design: Design, fit: CrossFit) -> Estimate:
+    """With many treatments, this score suffers much less from their nuisances' errors."""
+    return with_learned_g(score(design, fit), design, fit)
+
+
+def _leading(names: list[str], estimate: Estimate) -> Estimate:
+    return estimate.select(slice(len(names))).named(*names)
 
 
 def _not_a_control(run: Run, by: Moderators) -> DMLWarning:

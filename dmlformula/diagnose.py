@@ -15,6 +15,7 @@ from .errors import (
     quoted,
 )
 from .first_stage import strength
+from .formula import is_product
 from .inference.instruments import WEAK_F
 from .inference.splits import centre
 from .nuisances import Nuisance
@@ -134,7 +135,7 @@ def _determined(run: Run, splits: Sequence[Split]) -> Iterator[DMLWarning]:
     fitted = {n.name: n for n in run.stores[0].nuisances.values()}
     for name, d in zip(design.treatments, design.d.T, strict=True):
         nuisance = fitted.get(f"E[{name}|X]")
-        if nuisance is None or overlap is not None or nuisance.name in splits[0].minor:
+        if nuisance is None or overlap or is_product(name) or nuisance.name in splits[0].minor:
             continue
         r2, step = _r2(nuisance.mse, nuisance.variance), max(1, design.n // 20_000)
         high = d[::step] == d.max()

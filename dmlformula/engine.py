@@ -52,7 +52,7 @@ class Model:
         From that design to numbers that place each parameter in a plot.
     absorbs : bool
         Whether a factor with many levels becomes a fixed effect. The score must then be built on
-        ``models.residuals``, which removes it.
+        ``residuals``, which removes it.
     narrower : str
         The estimands that a warning of poor overlap suggests.
     """

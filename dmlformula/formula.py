@@ -103,6 +103,11 @@ def term_label(term: Term) -> str:
     return ":".join(factor.expr for factor in term)
 
 
+def is_product(column: str) -> bool:
+    """Whether a column's name is that of an interaction."""
+    return ":" in column
+
+
 def parse_formula(text: str) -> Formula:
     """Cut a formula into its parts, or say how it differs from the form that we take."""
     return _parse_formula(_as_text(text))

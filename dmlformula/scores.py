@@ -105,14 +105,11 @@ class Sample:
     fold : ndarray or None
         Under DML1, the fold of each row.
     effects : Effects or None
-    d_effects : ndarray or None
-        The part of the treatments that the fixed effects account for.
     """
 
     weights: Floats | None = None
     fold: Ints | None = None
     effects: Effects | None = None
-    d_effects: Floats | None = None
 
     def absorb(self, values: Floats) -> Floats:
         """Remove the fixed effects, if there are any."""

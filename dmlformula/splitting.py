@@ -212,7 +212,8 @@ def _given(labels: list[Ints], design: Design, rep: int) -> Folds:
         unit = design.clusters[0] if design.clusters else np.arange(design.n)
         x = design.x.dense[:, :50]
         spread = (
-            sum(((column - column.mean()) / column.std()) ** 3 for column in x.T) + 0 * design.y
+            sum(((column - column.mean()) / (column.std() or 1.0)) ** 3 for column in x.T)
+            + 0 * design.y
         )
         keys = [
             np.bincount(unit, key) / np.bincount(unit)

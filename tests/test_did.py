@@ -273,3 +273,12 @@ def test_a_propensity_is_missing_outside_its_comparison():
     chances = dml.did("y ~ d | x1", data, **keys).predictions().filter(like="P(")
     assert chances.min().min() > 0
     assert chances.isna().any().all()
+
+
+def test_units_that_are_always_treated_count_for_nothing():
+    data = dml.datasets.make_did(200, periods=3, p=3)
+    always = data[data.unit < 50].assign(unit=lambda f: f.unit + 1000, d=1)
+    keys = {"unit": "unit", "time": "time", "learner": "linear", "n_rep": 1}
+    plain, padded = (dml.did("y ~ d | x1", x, **keys) for x in (data, pd.concat([data, always])))
+    assert padded.summary_frame().equals(plain.summary_frame())
+    assert "600 (150 left out" in str(padded)

@@ -244,3 +244,35 @@ def test_a_panel_removes_a_large_factor_that_changes_within_units(approach):
 def test_the_interactive_model_warns_of_levels_that_it_cannot_learn(periods, message, quiet):
     result = dml.irm("y ~ I(d > 0) | C(firm)", firms(600, periods), learner=dml.Forest(20), n_rep=1)
     assert any(message in text for text in result.warnings)
+
+
+@pytest.mark.parametrize("model", ["plr", "pliv"])
+def test_groups_do_not_depend_on_the_origin_of_the_treatment(model):
+    data = DATA.assign(high=(DATA.x > 0).astype(float).mask(DATA.index % 10 == 0))
+    data["y"] += data.d * (data.x > 0)
+    call, instrument = getattr(dml, model), " | z" * (model == "pliv")
+    plain, moved = (
+        call(
+            f"y ~ d | I(x > 0)*(x + I(x**2)) + C(firm) + C(year){instrument}",
+            frame,
+            learner="linear",
+            n_rep=1,
+        ).gate("high")
+        for frame in (data, data.assign(d=data.d + 1000))
+    )
+    assert_same(moved, plain, 1e-5)
+    assert near(plain, [0.5, 1.5])
+    assert plain.nobs == 1080
+
+
+def test_known_predictions_have_no_groups_under_fixed_effects():
+    result = dml.plr("y ~ d | C(firm)", DATA, learner={"treatment": dml.Known(0.0)}, n_rep=1)
+    with pytest.raises(dml.OptionError, match="d \\+ d:moderator"):
+        result.gate("year")
+
+
+def test_a_table_tells_fixed_effects_and_weights_apart():
+    ours = dml.plr("y ~ d | C(firm) + C(year)", DATA, learner="mean", weights="w", cluster="firm")
+    peer = smf.ols("y ~ d", DATA).fit(cov_type="cluster", cov_kwds={"groups": DATA.firm})
+    cells = dml.table(peer, ours).as_frame().loc[["Fixed effects", "Weights", "Clusters"]]
+    assert cells.to_numpy().tolist() == [["", "firm, year"], ["", "w"], ["300", "300"]]

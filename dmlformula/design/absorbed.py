@@ -66,7 +66,6 @@ def with_fixed_effects(design: Design) -> Design:
         x=within if nested else design.x,
         unabsorbed=design,
         effects=effects,
-        d_effects=design.d - roles[:, 1 : 1 + len(design.treatments)],
         other_controls=design.other_controls | {WITHIN: within},
         control_variables=design.control_variables | demeaned,
         inflation=inflation(list(finest.values()), design),

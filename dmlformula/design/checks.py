@@ -19,6 +19,7 @@ from ..errors import (
     IdentificationError,
     quoted,
 )
+from ..formula import is_product
 from .design import Design
 from .doubts import doubts
 from .redundant import row_codes, spread_rows, standardised
@@ -103,6 +104,9 @@ def _check_copies(role: str, values: Floats, names: tuple[str, ...], x: Controls
     rows = spread_rows(len(values), 256)
     sample = x.dense[rows]
     for name, target in zip(names, values.T, strict=True):
+        # A product with a moderator rightly rises with it.
+        if is_product(name):
+            continue
         order = np.argsort(target[rows])
         starts = np.flatnonzero(np.diff(target[rows][order], prepend=-np.inf))
         low, high = (f.reduceat(sample[order], starts) for f in (np.minimum, np.maximum))

@@ -102,13 +102,20 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
     design = by_unit_and_time(design) if is_panel else design
     time, periods = periods_of(design)
     cohort = None if given is None else _given_cohorts(design, given, time, periods)
-    outcomes, n_rows = None, np.ones(design.n, dtype=int)
+    rows, outcomes, n_rows = design, None, np.ones(design.n, dtype=int)
     if is_panel:
         design, cohort, outcomes, seen, controls = _by_unit(design, time, periods, cohort)
         n_rows = seen.sum(axis=0)
     else:
         seen, controls = time == np.arange(len(periods))[:, None], [design.x] * len(periods)
     assert cohort is not None
+    # Units that no cell can use would otherwise count among the clusters.
+    if (idle := cohort <= anticipation).any() and not idle.all():
+        count = design.count_units(idle & (cohort >= 0))
+        note = f"Left out, having no base period: {design.units(count)}." * bool(count)
+        rest = rows.take(np.flatnonzero(~np.repeat(idle, n_rows)))
+        rest = replace(rest, notes=design.notes, n_left_out=rows.n_left_out + rows.n - rest.n)
+        return staggered(control, anticipation, base, given, rest.noting(note))
     layout = Staggered(cohort, periods, anticipation, outcomes, [])
     finder = _Finder(design, layout, seen, control)
     skipped: dict[str, list[str]] = {}
@@ -127,7 +134,6 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
             f"two or more {'never-treated' if control == 'never' else 'untreated'} units to be "
             f"compared with.{advice} Every distinct value of `time` counts as a period."
         )
-    early = (cohort <= anticipation) & (cohort >= 0)
     small = dict.fromkeys(layout.label(c.cohort) for c in layout.cells if c.is_small)
     design = design.noting(
         "The periods are unevenly spaced; event time counts periods of the data." * uneven(periods),
@@ -135,8 +141,6 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
             f"Not estimated, as they have {reason}: {quoted(cells)}."
             for reason, cells in skipped.items()
         ),
-        f"Left out, having no base period: {design.units(design.count_units(early))}."
-        * bool(early.any()),
         f"Small cohorts (under {SMALL_ARM} independent units) get no propensity model, and their "
         f"errors borrow the comparison group's variance: {quoted(small, most=12)}." * bool(small),
     )
@@ -147,6 +151,7 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
         other_controls=design.other_controls | {f"period {t}": x for t, x in enumerate(controls)},
         strata=pd.factorize(cohort)[0] if is_panel else crossed(cohort, time),
         n_used=int(n_rows[used].sum()),
+        n_left_out=design.n_left_out + int(n_rows[~used].sum()),
         warnings=(*design.warnings, *_small_comparison(design, layout)),
     )
 

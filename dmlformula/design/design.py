@@ -98,8 +98,8 @@ class Design:
     factors: dict[str, Factor] = field(default_factory=dict)
     effects: Effects | None = None
     """Fixed effects that the score removes from its residuals."""
-    d_effects: Floats | None = None
-    """The part of ``d`` that they account for."""
+    raw_d: Floats | None = None
+    """In a panel, the treatments or their changes before those effects were removed."""
     inflation: Floats | None = None
     """What each row's influence is scaled by, for the degrees of freedom that the effects take."""
     role_variables: dict[str, str] = field(default_factory=dict)
@@ -187,7 +187,7 @@ class Design:
 
     def noting(self, *notes: str) -> "Design":
         """The design with further notes for the summary; empty ones are passed over."""
-        return replace(self, notes=(*self.notes, *filter(None, notes)))
+        return replace(self, notes=tuple(dict.fromkeys(filter(None, (*self.notes, *notes)))))
 
     def count_units(self, rows: Mask) -> int:
         """How many independent units some rows hold: rows, or clusters if there are any."""

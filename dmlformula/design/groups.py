@@ -117,7 +117,7 @@ def _level_names(name: str, levels: list[Any]) -> list[str]:
         return [f"{name}[{level}]" for level in levels]
     variable = re.sub(r"^\w+\.q?cut\(([^,]+),.*", r"\1", name)
     decimals = int(np.clip(2 - np.floor(np.log10(min(x.length for x in levels))), 0, 15))
-    ends = [[f"{round(end, decimals):.15g}" for end in (x.left, x.right)] for x in levels]
+    ends = [[f"{round(end, decimals) + 0.0:.15g}" for end in (x.left, x.right)] for x in levels]
     opening, closing = "(["[levels[0].closed_left], ")]"[levels[0].closed_right]
     return [f"{variable} in {opening}{left}, {right}{closing}" for left, right in ends]
 

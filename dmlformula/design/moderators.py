@@ -1,7 +1,7 @@
 """The variables along which an effect may vary, and what they must not be."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..errors import (
     quoted,
 )
 from ..formula import Term, parse_part
+from .absorbed import changed
 from .columns import Column
 from .design import Design
 from .expressions import present_rows
@@ -89,6 +90,8 @@ def written_terms(design: Design, text: str, scope: Mapping[str, Any]) -> tuple[
 
 def any_outside(design: Design, columns: list[Column]) -> bool:
     """Whether some variable is neither a control nor made from one, as bins of income are."""
+    if design.unit_rows is not None and design.effects is not None:
+        return False  # In a panel they are constant within units, whose effects are removed.
     controls = {variable for used in design.control_variables.values() for variable in used}
     rows = np.random.default_rng(0).permutation(spread_rows(design.n))
     for column in (column for column in columns if column.name not in controls):
@@ -114,3 +117,41 @@ def with_moderators(by: Moderators, design: Design) -> Design:
         other_controls={key: with_columns(x, added) for key, x in design.other_controls.items()},
         control_variables={name: [name] for name in added} | design.control_variables,
     )
+
+
+def times(values: Floats, basis: Floats) -> Floats:
+    """Each column times each column of a basis, the basis varying fastest."""
+    if values.shape[1] == 1 and (values == 1).all():
+        return basis
+    return (np.ascontiguousarray(values.T)[:, None] * basis.T).reshape(-1, len(basis)).T
+
+
+def products(parameters: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The names of the effects that go with ``times``."""
+    return [f"{x}:{name}" if len(parameters) > 1 else name for x in parameters for name in names]
+
+
+def interacted(by: Moderators, design: Design) -> Design:
+    """A design with fixed effects, whose treatments and instruments are multiplied by moderators.
+
+    Rows in which the moderators are missing get effects of their own, which come last.
+    """
+    effects, absent = design.effects, ~by.present[:, None]
+    assert effects is not None
+
+    def spread(values: Floats, names: Sequence[str]) -> tuple[Floats, tuple[str, ...]]:
+        columns = [times(values, by.columns), *[values * absent] * bool(absent.any())]
+        labels = [f"{x}:{name}" for x in names for name in by.names]
+        return np.hstack(columns), (*labels, *(f"{x}:unknown" for x in names if absent.any()))
+
+    def multiplied(plain: Design) -> Design:
+        # The moderators' own effects are controlled for, so the origin is free to choose.
+        plain = with_moderators(by, plain) if effects.absorb(by.columns).any() else plain
+        d, treatments = spread(plain.d - plain.d.mean(axis=0), plain.treatments)
+        z, instruments = spread(plain.z - plain.z.mean(axis=0), plain.instruments)
+        return replace(plain, d=d, z=z, treatments=treatments, instruments=instruments)
+
+    if design.raw_d is None:
+        return changed(design, multiplied)
+    d, treatments = spread(design.raw_d, design.treatments)
+    return replace(design, d=effects.absorb(d), treatments=treatments)

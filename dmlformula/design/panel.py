@@ -67,7 +67,7 @@ def fixed_effects(approach: str, time_effects: bool, design: Design) -> Design:
         x = x - levels.x.take(rows - 1).dense
     left, x = (values if effects is None else effects.absorb(values) for values in (targets, x))
     check_identified(levels, left, x)
-    d_effects = None if effects is None else (targets - left)[:, 1:]
+    raw_d = targets[:, 1:]
     if approach != "cre":
         targets = left
     elif time_effects:
@@ -87,7 +87,7 @@ def fixed_effects(approach: str, time_effects: bool, design: Design) -> Design:
         arms=None,
         factors={},
         effects=effects,
-        d_effects=d_effects,
+        raw_d=raw_d,
         inflation=inflation(further, design),
         facts=design.facts | described(large),
         n_left_out=design.n_left_out + alone,

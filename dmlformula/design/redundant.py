@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from ..arrays import Controls, Floats, Ints
+from ..formula import is_product
 from .columns import check_finite
 
 SAMPLE = 2_000
@@ -39,7 +40,7 @@ def controls_from(
     The columns, in Fortran order, are taken over and may be changed.
     """
     for j, name in enumerate(names[: dense.shape[1]]):
-        if ":" in name:
+        if is_product(name):
             check_finite(name, dense[:, j])
     redundant = _redundant(dense)
     kept = [j for j in range(dense.shape[1]) if j not in redundant]

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ..arrays import Floats
+from ..design.moderators import products, times
 from ..errors import OptionError
-from ..scores import Estimate, current_sample, solve_linear
+from ..scores import Estimate, solve_linear
 
 
 def project(estimate: Estimate, basis: Floats, names: Sequence[str]) -> Estimate:
@@ -20,20 +19,8 @@ def project(estimate: Estimate, basis: Floats, names: Sequence[str]) -> Estimate
             "Group and conditional effects belong to `plr`, `pliv`, `irm`, `iivm`, `plpr` and a "
             "score made by `solve_linear`."
         )
-    varying, sample = [], current_sample()
+    varying = []
     for y, d, z in estimate.moments:
-        # Times b, the fixed effects' part of a treatment is no longer one that they absorb.
-        whole = d if sample.d_effects is None else d + sample.d_effects
-        spread = sample.absorb(_times(whole, basis))
-        varying.append(
-            solve_linear(y, spread, spread if z is whole else sample.absorb(_times(z, basis)))
-        )
-    if len(estimate.names) > 1:
-        names = [f"{parameter}:{name}" for parameter in estimate.names for name in names]
-    return Estimate.stack(varying).named(*names, moments=())
-
-
-def _times(values: Floats, basis: Floats) -> Floats:
-    if values.shape[1] == 1 and (values == 1).all():
-        return basis
-    return (np.ascontiguousarray(values.T)[:, None] * basis.T).reshape(-1, len(basis)).T
+        spread = times(d, basis)
+        varying.append(solve_linear(y, spread, spread if z is d else times(z, basis)))
+    return Estimate.stack(varying).named(*products(estimate.names, names), moments=())

@@ -8,10 +8,9 @@ from ..engine import Model, fit_model
 from ..errors import check_choice
 from ..nuisances import mean_of
 from ..options import Shared, with_shared_options
+from ..residuals import residuals, with_learned_g
 from ..results import Results
 from ..scores import Estimate, solve_linear
-from .plr import with_learned_g
-from .residuals import residuals
 
 
 def partialling_out(design: Design, fit: CrossFit) -> Estimate:

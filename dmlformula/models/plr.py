@@ -12,9 +12,9 @@ from ..engine import Model, fit_model
 from ..errors import check_choice
 from ..nuisances import mean_of
 from ..options import Shared, with_shared_options
+from ..residuals import residuals, with_learned_g
 from ..results import Results
 from ..scores import Estimate, Representer, current_sample, invert, solve_linear
-from .residuals import residuals
 
 
 def partialling_out(design: Design, fit: CrossFit) -> Estimate:
@@ -29,18 +29,6 @@ def iv_type(design: Design, fit: CrossFit) -> Estimate:
     first = partialling_out(design, fit)
     estimate, v = with_learned_g(first, design, fit), first.moments[0].z
     return estimate.named(representer=lambda: residual_representer(estimate.resid, v))
-
-
-def with_learned_g(first: Estimate, design: Design, fit: CrossFit) -> Estimate:
-    """Learn g from Y − θ̃′D, and solve (Y − θ′D − g)·z with the instruments z that gave θ̃.
-
-    Group effects and the weak-instrument set keep to the first score: g holds one estimate of θ,
-    which suits neither effects that vary nor instruments too weak to give it.
-    """
-    d, target = fit.sample.absorb(design.d), design.y - design.d.dot(first.params)
-    (left,) = residuals(fit, mean_of("outcome", target, name="g(X)", slot=1))
-    estimate = solve_linear(y=left + d.dot(first.params), d=d, z=first.moments[0].z)
-    return estimate.named(moments=first.moments)
 
 
 def residual_representer(resid: Any, v: Floats) -> Representer:

@@ -15,7 +15,16 @@ from .markup import Grid, Report, escape_latex, formatter, latex_tabular
 
 STARS = (0.1, 0.05, 0.01)
 _NEEDED = ("params", "pvalues", "nobs")
-_FOOTER = ("Outcome", "Estimand", "Learner", "Observations", "Clusters", "First-stage F")
+_FOOTER = (
+    "Outcome",
+    "Estimand",
+    "Learner",
+    "Fixed effects",
+    "Weights",
+    "Observations",
+    "Clusters",
+    "First-stage F",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -202,10 +211,15 @@ def _facts(result: Any, renames: Mapping[str, str]) -> dict[str, str]:
     outcome, record = _outcome(result), getattr(result, "_record", None)
     facts = {"Outcome": renames.get(outcome, outcome), "Observations": f"{int(result.nobs):,}"}
     if record is None:
-        return facts
+        groups = getattr(result, "n_groups", None)
+        return facts | {"Clusters": "" if groups is None else f"{np.min(groups):,}"}
     return facts | {
         "Estimand": record.estimand,
         "Learner": _learner(record.facts["Learner"]),
+        "Fixed effects": re.sub(
+            r"C\((\w+)\)| \([\d,]+ levels\)", r"\1", record.facts.get("Fixed effects", "")
+        ),
+        "Weights": record.facts.get("Weights", ""),
         "Clusters": f"{record.df + 1:,.0f}" if np.isfinite(record.df) else "",
         "First-stage F": f"{strength(record)['F'].min():,.1f}" if record.first_stages else "",
     }

@@ -109,3 +109,23 @@ def test_the_default_clip_gives_way_in_a_rare_arm_and_a_chosen_one_does_not():
     assert "0 of 3,000 clipped at 0.0008 (a tenth" in str(default)
     assert "3,000 of 3,000 clipped at 0.01" in str(chosen)
     assert_same(chosen, fit("irm", data.assign(p=0.01), learner=learner))
+
+
+def logged_spending():
+    """A treatment that is far from zero, as a logarithm is."""
+    rng = np.random.default_rng(0)
+    x, v, u = rng.standard_normal((3, 3000))
+    return pd.DataFrame({"d": 8.6 + 0.1 * np.abs(x) + 0.15 * v, "x": x, "u": u, "poor": x > 0.5})
+
+
+@pytest.mark.parametrize("learner", ["auto", "boosting"])
+def test_a_treatment_and_its_square_far_from_zero(learner):
+    data = logged_spending().assign(y=lambda f: 10 * f.d + 5 * (f.d - 8.6) ** 2 + f.x + f.u)
+    result = dml.plr("y ~ d + I(d**2) | x", data, learner=learner, n_rep=1)
+    assert (abs(result.params - [10 - 86, 5]) < 3 * result.bse).all()
+
+
+def test_a_positive_treatment_may_interact_with_a_dummy():
+    data = logged_spending().assign(y=lambda f: (f.d - 8.6) * (10 + 5 * f.poor) + f.x + f.u)
+    result = dml.plr("y ~ d + d:poor | x + poor", data, n_rep=1)
+    assert (abs(result.params - [10, 5]) < 3 * result.bse).all()
