@@ -112,6 +112,7 @@ def methods(data):
     """What is done with a fit."""
     calls = models(data)
     plr, irm, pliv, did = (calls[f"`{name}`"]() for name in ("plr", "irm", "pliv", "did"))
+    absorbed = calls["`plr`, a level for every 50 rows"]()
     curve, bounds = irm.cate("bs(age, df=4)"), plr.sensitivity()
     reports = irm.summary, partial(dml.table, plr, irm, pliv), bounds.summary
     forms = ("as_text", "as_html", "as_latex", "as_markdown")
@@ -129,6 +130,7 @@ def methods(data):
         "`gate`": partial(irm.gate, "region"),
         "`gate`, IV": partial(pliv.gate, "region"),
         "`gate`, by no control": partial(irm.gate, "time"),
+        "`gate`, fixed effects": partial(absorbed.gate, "region"),
         "`cate`": partial(irm.cate, "bs(age, df=4)"),
         "`predict`, every row, joint": partial(curve.predict, data, joint=True),
         "`balance`": irm.balance,

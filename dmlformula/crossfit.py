@@ -187,7 +187,13 @@ class CrossFit:
         kept = ~below(np.full(len(columns), trim), every)
         counts = (below(extreme, risky) & kept, below(floor, every) & kept, ~kept)
         self.overlaps.append(
-            Overlap(name, tuple(risky), float(floor.min()), len(p), *(int(c.sum()) for c in counts))
+            Overlap(
+                name,
+                tuple(risky),
+                float(floor.min()),
+                len(p),
+                *(int(np.count_nonzero(c)) for c in counts),
+            )
         )
         floor = np.maximum(floor, trim)
         if not all(floor[a] or columns[a].all() for a in risky):

@@ -69,6 +69,7 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
         )
     if by.outside and predicts_assignment(by.columns, *run.replay(0), run.dependence):
         found.append(_not_a_control(run, by))
+        # Under fixed effects there is a refit in any case.
         if effects is None and run.can_refit:
             run = run.on(with_moderators(by, run.design))
             record = replace(

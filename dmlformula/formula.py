@@ -137,7 +137,12 @@ def _parse_formula(text: str) -> Formula:
 
 def parse_part(role: str, text: str) -> Part:
     """Read a list of terms that stands alone, such as the basis of a conditional effect."""
-    return _part(role, _tokens(_as_text(text).strip().removeprefix("~")), text)
+    return _parse_part(role, _as_text(text))
+
+
+@lru_cache(maxsize=32)
+def _parse_part(role: str, text: str) -> Part:
+    return _part(role, _tokens(text.strip().removeprefix("~")), text)
 
 
 def parse_python(code: str) -> ast.Expression:

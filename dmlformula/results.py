@@ -1,4 +1,4 @@
-"""What every model returns, and what can be derived from it without refitting."""
+"""What every model returns. Its methods need the rows, and only delegate."""
 
 import os
 from dataclasses import dataclass, field
@@ -82,7 +82,7 @@ class Results(Estimates):
         return design.on_index(values[:, None], ["resid"])["resid"]
 
     def gate(self, by: Any) -> "Results":
-        """The effect within each group, from the fit's own predictions.
+        """The effect within each group: from the fit's predictions, or under fixed effects a refit.
 
         Parameters
         ----------

@@ -49,28 +49,26 @@ class Sensitivity:
     @property
     def bounds(self) -> pd.DataFrame:
         """For each parameter, the bounds and their one-sided confidence limits."""
-        rows = [self._limits(name, self.cf_y, self.cf_d) for name in self._biases]
-        table = pd.DataFrame(rows, list(self._biases), ["ci_lower", "lower", "upper", "ci_upper"])
-        table.insert(2, "estimate", self._record.params)
-        return table
+        return pd.DataFrame(self._bounds(), list(self._biases))
 
-    def _robustness(self, with_error: bool) -> pd.Series:
-        return pd.Series(
-            {
-                k: b.robustness_value(self.null, self.rho, with_error)
-                for k, b in self._biases.items()
-            }
-        )
+    def _bounds(self) -> dict[str, Floats]:
+        limits = (self._limits(name, self.cf_y, self.cf_d) for name in self._biases)
+        low, lower, upper, high = np.array(list(limits)).T
+        middle = {"lower": lower, "estimate": self._record.params, "upper": upper}
+        return {"ci_lower": low, **middle, "ci_upper": high}
+
+    def _robustness(self, with_error: bool) -> list[float]:
+        return [b.robustness_value(self.null, self.rho, with_error) for b in self._biases.values()]
 
     @property
     def rv(self) -> pd.Series:
         """The robustness value: the least cf_y = cf_d at which a bound reaches the null."""
-        return self._robustness(False)
+        return pd.Series(self._robustness(False), list(self._biases))
 
     @property
     def rva(self) -> pd.Series:
         """The least cf_y = cf_d at which a bound's confidence limit reaches the null."""
-        return self._robustness(True)
+        return pd.Series(self._robustness(True), list(self._biases))
 
     @property
     def benchmarks(self) -> pd.DataFrame:
@@ -84,7 +82,8 @@ class Sensitivity:
 
     def summary_frame(self) -> pd.DataFrame:
         """The bounds and the robustness values."""
-        return self.bounds.assign(rv=self.rv, rva=self.rva)
+        values = {"rv": self._robustness(False), "rva": self._robustness(True)}
+        return pd.DataFrame({**self._bounds(), **values}, list(self._biases))
 
     def summary(self) -> Report:
         """The figures, and what they mean in words."""

@@ -261,7 +261,7 @@ def _arms(columns: Floats, values: Mapping[str, Value]) -> Arms | None:
     if len(values) != 1 or not _is_dummy(columns) or columns.sum(axis=1).max() > 1:
         return None
     ((label, value),) = values.items()
-    code = (columns @ np.arange(1, columns.shape[1] + 1)).astype(np.int32)
+    code = (columns @ np.arange(1, columns.shape[1] + 1)).astype(np.int16)
     if isinstance(value, dict):
         return Arms(label, ("0", "1"), code) if len(value) == 1 else None
     firsts = [int(np.argmax(code == arm)) for arm in range(columns.shape[1] + 1)]

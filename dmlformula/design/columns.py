@@ -105,7 +105,7 @@ class Column:
                 check_finite(self.name, floats[~np.isnan(floats)])
                 whole = np.all((floats == np.round(floats)) & (np.abs(floats) < 2**53))
                 levels = floats.astype(np.int64) if whole else floats
-            return pd.Categorical.from_codes(codes, pd.Index(list(levels)))
+            return pd.Categorical.from_codes(codes, pd.Index(list(levels)), validate=False)
         labels = _used(values).array
         if self.is_text:
             self._check_spellings(labels.categories)

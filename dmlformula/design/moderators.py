@@ -93,16 +93,19 @@ def any_outside(design: Design, columns: list[Column]) -> bool:
     if design.unit_rows is not None and design.effects is not None:
         return False  # In a panel they are constant within units, whose effects are removed.
     controls = {variable for used in design.control_variables.values() for variable in used}
-    rows = np.random.default_rng(0).permutation(spread_rows(design.n))
+    rows = np.random.default_rng(0).permutation(spread_rows(design.n, 1_000))
     for column in (column for column in columns if column.name not in controls):
-        codes = column.labels(design.rows[rows]).codes.astype(np.int64)
-        ordered = (codes[np.argsort(x[rows], kind="stable")] for x in design.x.dense.T[:100])
-        if not any(10 * _turns(along) < _turns(codes) for along in ordered):
+        own = design.rows[rows]
+        values = column.floats(own) if column.is_numeric else column.labels(own).codes
+        values = np.nan_to_num(np.asarray(values, dtype=float))
+        ordered = (values[np.argsort(x[rows])] for x in design.x.dense.T[:100])
+        shuffled = _turns(values)
+        if not any(10 * _turns(along) < shuffled for along in ordered):
             return True
     return False
 
 
-def _turns(values: Ints) -> int:
+def _turns(values: Floats) -> int:
     """How often a sequence changes between rising and falling."""
     steps = np.sign(np.diff(values))
     return int(np.count_nonzero(np.diff(steps[steps != 0])))
