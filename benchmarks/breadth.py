@@ -157,7 +157,7 @@ def simulators(data):
 def seconds(call):
     """The least of a few runs, if they are short."""
     times = []
-    while sum(times) < 0.3 or (len(times) < 2 and times[0] < 3):
+    while sum(times) < 0.3 or (len(times) < 2 and times[0] < 5):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

@@ -54,7 +54,9 @@ def _suspects(design: Design, rows: Ints) -> Iterator[tuple[str, Floats]]:
     head = design.x.dense[rows[:: len(rows) // 200 + 1], :_COLUMNS]
     whole = (head == np.rint(head)).all(axis=0) & (np.ptp(head, axis=0) > MANY_LEVELS)
     for j in np.flatnonzero(whole):
-        name = design.x.names[j]
+        # Codes come as a column, not as a power or a product.
+        if design.control_variables.get(name := design.x.names[j], [name]) != [name]:
+            continue
         text = f"`{name}` enters as a number, but rows with the same value share effects on both"
         advice = f"If its values are codes or periods, write `C({name})`."
         yield f"{text} {missed}. {advice}", design.x.dense[rows, j]

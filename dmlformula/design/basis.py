@@ -10,9 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Floats, Ints
-from ..errors import (
-    DataError,
-)
+from ..errors import DataError
 from ..formula import Term
 from ..limits import MAX_PARAMETERS
 from .checks import check_variation

@@ -134,7 +134,7 @@ def build_design(
             for matrix in matrices
             for name, term in zip(matrix.names, matrix.terms, strict=True)
         },
-        factors=_factors(matrices, terms, rows),
+        factors=_factors(matrices, terms),
         role_variables={variable: cast.role for cast in casts[0] for variable in cast.own},
         panel={role: column.labels(slice(None))[rows] for role, column in panel.items()},
         shifted=tuple(label for label, x in terms.expressions.items() if x.variables != x.reads),
@@ -146,15 +146,14 @@ def build_design(
     return replace(design, warnings=tuple(check_design(design, needs.discrete, needs.absorbs)))
 
 
-def _factors(matrices: list[Matrix], terms: Terms, rows: Rows) -> dict[str, Factor]:
+def _factors(matrices: list[Matrix], terms: Terms) -> dict[str, Factor]:
     columns: dict[Term, set[str]] = {}
     for matrix in matrices:
         for term, name in zip(matrix.terms, matrix.names, strict=True):
             columns.setdefault(term, set()).add(name)
     found = {}
     for term, names in columns.items():
-        values = terms.evaluate([term], rows).values()
-        if codes := [value.labels.codes for value in values if isinstance(value, Categories)]:
+        if codes := terms.codes(term):
             found[term_label(term)] = Factor(reduce(crossed, codes), names, len(codes) < len(term))
     return found
 
@@ -269,5 +268,5 @@ def _arms(columns: Floats, values: Mapping[str, Value]) -> Arms | None:
 
 
 def _controls(x_terms: list[Term], terms: Terms, rows: Rows, n_rows: int) -> Matrix:
-    values = {k: in_text_order(v) for k, v in terms.evaluate(x_terms, rows).items()}
+    values = {k: in_text_order(v) for k, v in terms.evaluate_lean(x_terms, rows).items()}
     return build_matrix("controls", x_terms, values, n_rows, allow_sparse=True)

@@ -13,12 +13,7 @@ from scipy.sparse.linalg import lsmr
 from scipy.special import gammaln
 
 from ..arrays import Controls, Floats, Ints, crossed, varies_within
-from ..errors import (
-    DataError,
-    DMLWarning,
-    IdentificationError,
-    quoted,
-)
+from ..errors import DataError, DMLWarning, IdentificationError, quoted
 from ..formula import is_product
 from .design import Design
 from .doubts import doubts

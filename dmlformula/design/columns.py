@@ -83,6 +83,13 @@ class Column:
             return None if numbers is None else np.append(numbers, np.nan)[values.cat.codes]
         return None
 
+    def narrow(self, rows: Rows) -> Floats | None:
+        """Some rows as they are stored, if these are finite numbers that float64 would widen."""
+        if not isinstance(self._array, np.ndarray) or self._array.dtype == float:
+            return None
+        values = self._array[rows]
+        return values if values.dtype.kind != "f" or np.isfinite(values).all() else None
+
     def read(self, rows: Rows) -> pd.Series:
         """Some rows as float64 if they are numbers, and else as they are stored."""
         floats = self.floats(rows)

@@ -8,12 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats, Ints, Mask
-from ..errors import (
-    DataError,
-    DMLWarning,
-    FormulaError,
-    quoted,
-)
+from ..errors import DataError, DMLWarning, FormulaError, quoted
 from ..formula import Term, parse_part
 from .absorbed import changed
 from .columns import Column

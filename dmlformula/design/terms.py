@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Ints
 from ..errors import DataError
 from ..formula import Part, Term
 from .columns import OFF, Column, Rows
@@ -45,6 +46,22 @@ class Terms:
                 if isinstance(value, Categories):
                     _check_not_identifier(label, value)
         return {label: self._values[label] for label in labels_of(terms)}
+
+    def evaluate_lean(self, terms: Sequence[Term], rows: Rows) -> dict[str, Value]:
+        """As ``evaluate``, but a column that will only be copied is not first widened."""
+        multiplied = set(labels_of([term for term in terms if len(term) > 1]))
+        lean: dict[str, Value] = {}
+        for label in labels_of(terms):
+            if self.expressions[label].reads == [label] and label in self.source:
+                values = None if label in multiplied else self.source.column(label).narrow(rows)
+                lean |= {} if values is None else {label: {label: values}}
+        rest = [term for term in terms if len(term) > 1 or term[0].expr not in lean]
+        return {**self.evaluate(rest, rows), **lean}
+
+    def codes(self, term: Term) -> list[Ints]:
+        """The levels of the categorical factors of a term that has been evaluated."""
+        values = (self._values.get(factor.expr) for factor in term)
+        return [value.labels.codes for value in values if isinstance(value, Categories)]
 
 
 def labels_of(terms: Sequence[Term]) -> list[str]:
