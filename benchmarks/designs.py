@@ -179,6 +179,18 @@ def fixed_effects(strength, rng):
     return draw
 
 
+def interactive_levels(rng):
+    """The ATE with 150 levels of 20 rows, which `irm` leaves to the learners."""
+    level, x = rng.integers(150, size=3000), normal(rng, 3000, 3)
+    own = 0.7 * rng.standard_normal(150)[level]
+    m, g = expit(own + 0.5 * x[0]), own + x[0]
+    d = rng.random(3000) < m
+    labels = [f"level {k}" for k in level]
+    data = frame(x, y=THETA * d + g + rng.standard_normal(3000), d=d, level=labels)
+    known = {"outcome": np.column_stack([g, g + THETA]), "treatment": m}
+    return Draw(data, known, "irm", options={"n_rep": 1})
+
+
 def threshold(rng):
     """A large jump along one control, at 20,000 rows."""
     x = normal(rng, 20_000, 3)
@@ -263,5 +275,6 @@ DESIGNS = {
     "mixed": mixed,
     "weak-effects": partial(fixed_effects, 0.4),
     "strong-effects": partial(fixed_effects, 3.0),
+    "irm-levels": interactive_levels,
     "threshold": threshold,
 }

@@ -77,6 +77,8 @@ class Part:
     def _expand(self, summand: Sequence[Token], n_rows: int, unused: Sequence[str]) -> list[Term]:
         if len(summand) == 1 and summand[0].kind is Token.Kind.NAME:
             return [(summand[0].to_factor(),)]
+        if len(summand) == 1 and _is(summand[0], "."):
+            return [(Factor(name, eval_method="lookup"),) for name in unused]
         context = {
             "__formulaic_variables_available__": unused,
             "__formulaic_variables_used_lhs__": (),

@@ -72,12 +72,13 @@ def _small_arms(design: Design, discrete: Sequence[str]) -> Iterator[DMLWarning]
 
 
 def _thin_levels(design: Design) -> Iterator[DMLWarning]:
+    """Shrinking L levels' effects leaves a bias of the order of L/√n standard errors."""
     for name, codes in design.levels.items():
-        if (count := int(codes.max()) + 1) > max(MANY_LEVELS, design.n / SMALL_ARM):
+        if (count := int(codes.max()) + 1) > max(MANY_LEVELS, 2 * design.n**0.5):
             yield SmallSampleWarning(
-                f"`{name}` has {count:,} levels in {design.n:,} rows, too few for a learner to "
-                "estimate their effects, and what it misses biases the estimate. Merge levels, or "
-                "use `dml.plr` or `dml.pliv`, which remove them exactly."
+                f"`{name}` has {count:,} levels in {design.n:,} rows, so many that a learner "
+                "shrinks their effects. If they move both the outcome and the treatment, the "
+                "estimate is biased. Compare with `dml.plr` or `dml.pliv`, which remove them."
             )
 
 

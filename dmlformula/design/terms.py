@@ -52,9 +52,10 @@ class Terms:
         multiplied = set(labels_of([term for term in terms if len(term) > 1]))
         lean: dict[str, Value] = {}
         for label in labels_of(terms):
-            if self.expressions[label].reads == [label] and label in self.source:
-                values = None if label in multiplied else self.source.column(label).narrow(rows)
-                lean |= {} if values is None else {label: {label: values}}
+            plain = self.expressions[label].reads == [label] and label in self.source
+            values = self.source.column(label).narrow(rows) if plain else None
+            if values is not None and label not in multiplied:
+                lean[label] = {label: values}
         rest = [term for term in terms if len(term) > 1 or term[0].expr not in lean]
         return {**self.evaluate(rest, rows), **lean}
 
