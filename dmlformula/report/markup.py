@@ -7,7 +7,6 @@ import textwrap
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 
 WIDTH = 78
 
@@ -216,14 +215,13 @@ def _latex_figure(cell: str) -> str:
 
 
 def latex_tabular(grid: Grid) -> str:
-    """One table. A long text that repeats in neighbouring columns is set once, across them."""
+    """One table. A long text that all the columns share is set once, across them."""
 
     def line(row: Sequence[str]) -> str:
-        cells = [*map(escape_latex, row[: grid.stubs])]
-        for cell, same in groupby(row[grid.stubs :]):
-            count, text = len(list(same)), _latex_figure(cell)
-            spans = count > 1 and len(cell.strip()) > 8 and not _NUMBER.fullmatch(cell.strip())
-            cells += [rf"\multicolumn{{{count}}}{{c}}{{{text}}}"] if spans else [text] * count
+        texts, last = [*map(_latex_figure, row[grid.stubs :])], row[-1].strip()
+        if len(texts) > len(set(texts)) == 1 and len(last) > 8 and not _NUMBER.fullmatch(last):
+            texts = [rf"\multicolumn{{{len(texts)}}}{{c}}{{{texts[0]}}}"]
+        cells = [*map(escape_latex, row[: grid.stubs]), *texts]
         return " & ".join(re.sub("^  ", r"\\quad ", cell) for cell in cells) + r" \\"
 
     starred = any(cell.endswith("*") for row in grid.rows for cell in row[grid.stubs :])
