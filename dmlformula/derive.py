@@ -70,7 +70,7 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
     if by.outside and predicts_assignment(by.columns, *run.replay(0), run.dependence):
         found.append(_not_a_control(run, by))
         # Under fixed effects there is a refit in any case.
-        if effects is None and run.can_refit:
+        if effects is None and _can_control(run):
             run = run.on(with_moderators(by, run.design))
             record = replace(
                 record, diagnostics=diagnostics(run.splits()), controls=list(run.design.x.names)
@@ -108,9 +108,16 @@ def _leading(names: list[str], estimate: Estimate) -> Estimate:
     return estimate.select(slice(len(names))).named(*names)
 
 
+def _can_control(run: Run) -> bool:
+    """Whether a refit would learn from a further control: a fit without any holds only means."""
+    return run.can_refit and run.design.x.shape[1] > 0
+
+
 def _not_a_control(run: Run, by: Moderators) -> DMLWarning:
     design = run.design
-    remedy = "come from a refit that controls for it" if run.can_refit else "may be badly biased"
+    remedy = (
+        "come from a refit that controls for it" if _can_control(run) else "may be badly biased"
+    )
     return DataWarning(
         f"`{by.label}` is not a control, yet it predicts "
         f"{quoted(design.instruments or design.treatments)} beyond the controls, so the effects by "

@@ -252,3 +252,8 @@ def test_groups_take_a_bare_comparison_and_report_their_sizes():
     counts = data.groupby(data.x >= 1).d.agg(["size", "sum"])
     sizes = "; ".join(f"{size:,} ({treated:,})" for size, treated in counts.to_numpy())
     assert f"Rows by group (with `d=1`): {sizes}." in str(groups)
+
+
+def test_a_fit_without_controls_claims_no_refit_with_a_moderator():
+    with pytest.warns(dml.DataWarning, match="may be badly biased"):
+        dml.irm("y ~ d | 1", selected()).gate("group")
