@@ -3,5 +3,6 @@
 from . import datasets, plr
 
 if __name__ == "__main__":
-    data = datasets.load_401ksubs()
-    print(plr("nettfa ~ e401k | inc + age + fsize + marr + male + pira", data).summary())
+    data = datasets.load_401k()
+    controls = "age + inc + educ + fsize + marr + twoearn + db + pira + hown"
+    print(plr(f"net_tfa ~ e401 | {controls}", data).summary())

@@ -24,6 +24,11 @@ def crossed(first: Ints, second: Ints) -> Ints:
     return pd.factorize(first.astype(np.int64) * (int(second.max()) + 1) + second)[0]
 
 
+def is_dummy(values: Floats) -> bool:
+    """Whether all values are 0 or 1; the first rows settle it for most."""
+    return all(((part == 0) | (part == 1)).all() for part in (values[:100], values))
+
+
 def varies_within(codes: Ints, values: Any) -> Mask:
     """For each level of a factor, whether its rows differ in some values."""
     one = np.empty(int(codes.max()) + 1, dtype=values.dtype)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
 
@@ -12,11 +12,11 @@ from .arrays import Floats, Mask
 from .design import Arms, Design
 from .errors import DataError, DMLWarning, IdentificationError, LearnerError, quoted
 from .folds import Folds
-from .learning.base import Job, Learner, Member, Predicted, predict
-from .learning.registry import has_known
+from .learning.base import Job, Learner, Member, Predicted, not_probabilities, predict
+from .learning.registry import bind, has_known
 from .nuisances import Nuisance, Request, probability_of
 from .options import DefaultClip, Options
-from .scores import Sample
+from .scores import Estimate, Sample
 from .workers import Workers
 
 
@@ -55,17 +55,34 @@ class SharedWork(NamedTuple):
     by_role: bool
 
 
+class Solved(NamedTuple):
+    """What a score returned, and what it left in its ``CrossFit``."""
+
+    estimate: Estimate
+    nuisances: list[Nuisance]
+    overlaps: list[Overlap]
+    sample: Sample
+
+
 @dataclass
 class Store:
-    """A split's predictions, kept so that further scores need not learn them again."""
+    """A split's predictions, kept so that further scores need not learn them again.
+
+    A user's score may answer otherwise when it is called again, so its answer is kept too.
+    """
 
     folds: Folds
     nuisances: dict[tuple[int, str], Nuisance] = field(default_factory=dict)
+    solved: Solved | None = None
 
     @property
     def nbytes(self) -> int:
         """The memory that the rows take."""
-        return self.folds.cell.nbytes + sum(n.values.nbytes for n in self.nuisances.values())
+        arrays = [self.folds.cell, *(nuisance.values for nuisance in self.nuisances.values())]
+        if self.solved is not None:
+            estimate = self.solved.estimate
+            arrays += [estimate.influence, *(x for moment in estimate.moments for x in moment)]
+        return sum(array.nbytes for array in arrays)
 
 
 class _Column(NamedTuple):
@@ -89,7 +106,7 @@ class CrossFit:
     options: Options
     rep: int
     store: Store
-    workers: Workers
+    _pool: Workers
     shared: SharedWork | None = None
     nuisances: list[Nuisance] = field(default_factory=list)
     overlaps: list[Overlap] = field(default_factory=list)
@@ -98,6 +115,8 @@ class CrossFit:
     minor: set[str] = field(default_factory=set)
     """Nuisances that the score gives so little weight that their quality does not matter."""
     sample: Sample = field(init=False)
+    workers: Workers = field(default_factory=Workers)
+    """For a score's own tasks. They run in turn, as the order of its requests fixes their seeds."""
     _asked: int = 0
     _known: dict[tuple[str, int], tuple[str, int]] = field(default_factory=dict)
 
@@ -127,12 +146,12 @@ class CrossFit:
                     request.kind,
                     id(request.rows),
                     id(request.within),
-                    id(request.controls),
+                    request.view,
                     request.by_fold,
                 )
                 role = request.role if self.shared and self.shared.by_role else None
                 jobs.setdefault((self._learner(request.role), role, *shares), []).append(column)
-        self.workers.map(self._learn, jobs.values())
+        self._pool.map(self._learn, jobs.values())
         found = [self.store.nuisances[column.position, column.name] for column in columns]
         self._asked += len(found)
         self.nuisances += [n for n, c in zip(found, columns, strict=True) if not c.request.interim]
@@ -278,6 +297,8 @@ class CrossFit:
         if not np.isfinite(targets.sum()):
             raise DataError(f"The target of `{columns[0].name}` is NaN or infinite in some rows.")
         values = np.zeros(targets.shape, order="F")
+        controls = partial(design.controls, request.view)
+        learner = bind(self._learner(request.role), controls)
 
         def run(only: int | None) -> Predicted:
             own, own_targets = folds, targets
@@ -285,20 +306,21 @@ class CrossFit:
                 own = replace(folds, test=folds.test & (np.arange(len(folds)) == only)[:, None])
                 own_targets = np.asfortranarray(request.by_fold(only), dtype=float)
             job = self._job(columns, own_targets, own)
-            predicted = predict(self._learner(request.role), request.controls or design.x, job)
+            predicted = predict(learner, controls(), job)
             for fold, piece in enumerate(predicted.folds):
                 values[own.test_rows(fold)] = piece
             return predicted
 
-        passes = self.workers.map(run, [None] if request.by_fold is None else range(len(folds)))
+        passes = self._pool.map(run, [None] if request.by_fold is None else range(len(folds)))
         if request.kind == "probability":
+            _check_probabilities(learner, columns, values, request.within)
             np.clip(values, 0.0, 1.0, out=values)
         values.flags.writeable = False
         for column, target, fitted in zip(columns, targets.T, values.T, strict=True):
             self.store.nuisances[column.position, column.name] = Nuisance(
                 column.name,
                 column.request.role,
-                self._learner(request.role).label,
+                learner.label,
                 fitted,
                 *self._losses(target, fitted, rows),
                 _mean_members(passes, column.name),
@@ -311,7 +333,19 @@ class CrossFit:
         entropy = ([self.options.seed, self.rep, 1 + column.position] for column in columns)
         seeds = tuple(int(np.random.SeedSequence(x).generate_state(1)[0]) for x in entropy)
         slots = tuple(column.slot for column in columns)
-        job = Job(targets, folds, kind, self.design.weights, names, seeds, self.workers, slots)
+        design = self.design
+        job = Job(
+            targets,
+            folds,
+            kind,
+            design.weights,
+            names,
+            seeds,
+            self._pool,
+            slots,
+            clusters=design.clusters[0] if design.clusters else None,
+            written=design.written,
+        )
         if self.shared is None:
             return job
         # A target may itself come from an earlier fit, and then differs between learners.
@@ -328,6 +362,19 @@ class CrossFit:
         mse, variance = (float(mean((target - x) ** 2)) for x in (fitted[scored], mean(target)))
         everyone = min(design.cluster_counts, default=design.n)
         return mse, variance, everyone if rows is None else design.count_units(rows)
+
+
+def _check_probabilities(
+    learner: Learner, columns: list[_Column], values: Floats, within: Mask | None
+) -> None:
+    """A linear model strays a little beyond 0 and 1 in some rows; log odds do so in many."""
+    for column, fitted in zip(columns, values.T, strict=True):
+        fitted = fitted if within is None else fitted[within]
+        if np.mean(np.abs(fitted - 0.5) > 0.75) > 0.2:
+            raise LearnerError(
+                f"The learner `{learner.label}` failed on `{column.name}`: "
+                + not_probabilities(fitted)
+            )
 
 
 def _mean_members(passes: list[Predicted], nuisance: str) -> list[Member]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from .arrays import Floats, Ints, crossed, is_dummy
 from .caller import warn_caller
 from .crossfit import CrossFit
 from .design import Design
@@ -24,10 +25,11 @@ from .errors import (
 from .inference.aggregation import AVERAGES, Averages
 from .inference.heterogeneity import project
 from .inference.instruments import WEAK_F, examine
+from .inference.rare_events import unseen_variance, with_rare_events
 from .leftovers import predicts_assignment
 from .record import Record
 from .report.markup import formatter
-from .residuals import with_learned_g
+from .residuals import IV_TYPE, PARTIALLING_OUT, with_learned_g
 from .run import Run, Score
 from .scores import Estimate, Moment
 
@@ -47,9 +49,7 @@ def _derive(
     splits = derived.splits()
     record = replace(
         record,
-        names=list(splits[0].names),
-        split_params=np.array([split.params for split in splits]),
-        split_covariances=np.array([split.covariance for split in splits]),
+        **derived.estimates(splits),
         facts=record.facts | {"Estimand": f"{record.facts['Estimand']}, {words}"},
         first_stages=(),
         **changes,
@@ -70,21 +70,25 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
     if by.outside and predicts_assignment(by.columns, *run.replay(0), run.dependence):
         found.append(_not_a_control(run, by))
         # Under fixed effects there is a refit in any case.
-        if effects is None and _can_control(run):
+        if effects is None and run.can_refit:
             run = run.on(with_moderators(by, run.design))
-            record = replace(
-                record, diagnostics=diagnostics(run.splits()), controls=list(run.design.x.names)
-            )
+            record = _refitted(record, run)
     if by.are_groups and (strengths := _first_stages(run, by)):
         shown = "; ".join(f"{f:,.1f}" for f in strengths.values())
         notes.append(f"First-stage F by group: {shown}.")
         found += _weak_groups(strengths)
-    function = partial(project, basis=by.columns, names=by.names)
+    unseen = unseen_variance(run.design.y, _cells(run.design, by))
+    function = partial(_projected, by, unseen)
     if effects is not None:
         # Times a moderator, a treatment's own fixed effects are no longer ones that are removed.
         run = replace(run.on(interacted(by, run.design)), score=partial(_iv_type, run.score))
-        function = partial(_leading, products(record.names, by.names))
-        notes.append(f"From a refit with the treatments times `{by.label}`, by the IV-type score.")
+        record = _refitted(record, run)
+        function = partial(_leading, products(record.names, by.names), unseen)
+        notes.append(f"From a refit with the treatments times `{by.label}`.")
+    # Without a refit, g would hold one effect for all rows, so the first score is the one used.
+    used, other = (PARTIALLING_OUT, IV_TYPE) if effects is None else (IV_TYPE, PARTIALLING_OUT)
+    words = record.facts["Estimand"].replace(f"{other} score", f"{used} score")
+    record = replace(record, facts=record.facts | {"Estimand": words})
     absent = int(np.sum(~by.present))
     return _derive(
         record,
@@ -99,25 +103,40 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
     )
 
 
+def _refitted(record: Record, run: Run) -> Record:
+    return replace(
+        record,
+        diagnostics=diagnostics(run.splits()),
+        controls=list(run.design.x.names),
+        facts=record.facts | run.facts(),
+    )
+
+
+def _cells(design: Design, by: Moderators) -> Ints:
+    """The combinations of the arms and of the moderators' dummies."""
+    if by.are_groups:
+        return crossed(design.assigned, (by.columns @ np.arange(1, len(by.names) + 1)).astype(int))
+    dummies = (column.astype(np.int8) for column in by.columns.T[1:] if is_dummy(column))
+    return reduce(crossed, dummies, design.assigned)
+
+
+def _projected(by: Moderators, unseen: Floats | None, estimate: Estimate) -> Estimate:
+    return with_rare_events(project(estimate, by.columns, by.names), unseen)
+
+
 def _iv_type(score: Score, design: Design, fit: CrossFit) -> Estimate:
     """With many treatments, this score suffers much less from their nuisances' errors."""
     return with_learned_g(score(design, fit), design, fit)
 
 
-def _leading(names: list[str], estimate: Estimate) -> Estimate:
-    return estimate.select(slice(len(names))).named(*names)
-
-
-def _can_control(run: Run) -> bool:
-    """Whether a refit would learn from a further control: a fit without any holds only means."""
-    return run.can_refit and run.design.x.shape[1] > 0
+def _leading(names: list[str], unseen: Floats | None, estimate: Estimate) -> Estimate:
+    chosen = with_rare_events(estimate, unseen).select(slice(len(names)))
+    return chosen.named(*names, moments=estimate.moments)
 
 
 def _not_a_control(run: Run, by: Moderators) -> DMLWarning:
     design = run.design
-    remedy = (
-        "come from a refit that controls for it" if _can_control(run) else "may be badly biased"
-    )
+    remedy = "come from a refit that controls for it" if run.can_refit else "may be badly biased"
     return DataWarning(
         f"`{by.label}` is not a control, yet it predicts "
         f"{quoted(design.instruments or design.treatments)} beyond the controls, so the effects by "
@@ -165,4 +184,6 @@ def aggregated(record: Record, run: Run, by: str) -> tuple[Derived, Derived]:
     show = formatter(record.se[-1])
     line = {"Overall": f"{show(record.params[-1])} (std. error {show(record.se[-1])})"}
     buckets = slice(max(1, len(record.names) - 1))
-    return part(buckets, axes=averages.axes, facts=record.facts | line), part(slice(-1, None))
+    overall = part(slice(-1, None))
+    details = {"axes": averages.axes, "facts": record.facts | line, "overall": overall[0]}
+    return part(buckets, kind="averages", **details), overall

@@ -15,7 +15,6 @@ from .errors import (
     quoted,
 )
 from .first_stage import strength
-from .formula import is_product
 from .inference.instruments import WEAK_F
 from .inference.splits import centre
 from .nuisances import Nuisance
@@ -135,7 +134,12 @@ def _determined(run: Run, splits: Sequence[Split]) -> Iterator[DMLWarning]:
     fitted = {n.name: n for n in run.stores[0].nuisances.values()}
     for name, d in zip(design.treatments, design.d.T, strict=True):
         nuisance = fitted.get(f"E[{name}|X]")
-        if nuisance is None or overlap or is_product(name) or nuisance.name in splits[0].minor:
+        if (
+            nuisance is None
+            or overlap
+            or name in design.products
+            or nuisance.name in splits[0].minor
+        ):
             continue
         r2, step = _r2(nuisance.mse, nuisance.variance), max(1, design.n // 20_000)
         high = d[::step] == d.max()
@@ -145,10 +149,10 @@ def _determined(run: Run, splits: Sequence[Split]) -> Iterator[DMLWarning]:
             auc = np.mean(np.searchsorted(lows, highs)) / len(lows)
         if auc > SEPARATED or r2 > 0.99:
             yield OverlapWarning(
-                f"Poor overlap: the controls all but determine `{name}` (held-out R² {r2:.3f}"
-                f"{f', AUC {auc:.3f}' * bool(auc)}). Small errors of the learners then weigh "
-                "heavily on the estimate. Check that no control is built from the treatment, and "
-                "keep to rows where it varies."
+                f"Poor overlap: the controls all but determine `{name}` (held-out R-squared "
+                f"{r2:.3f}{f', AUC {auc:.3f}' * bool(auc)}). Small errors of the learners then "
+                "weigh heavily on the estimate. Check that no control is built from the treatment, "
+                "and keep to rows where it varies."
             )
 
 
@@ -156,7 +160,7 @@ def _leaked(record: Record) -> Iterator[DMLWarning]:
     means = [row for row in record.diagnostics if row.nuisance.startswith(f"E[{record.outcome}")]
     if fits := [row.r2 for row in means if row.role == "outcome" and row.r2 > LEAKED]:
         yield DataWarning(
-            f"The controls predict `{record.outcome}` all but perfectly (held-out R² "
+            f"The controls predict `{record.outcome}` all but perfectly (held-out R-squared "
             f"{max(fits):.6f}). Check that none of them is a copy of it, or measured with it."
         )
 
@@ -208,8 +212,8 @@ def _bad_nuisances(splits: Sequence[Split], is_series: bool) -> Iterator[DMLWarn
             else "It overfits or extrapolates: look for outliers, or use a more regularised one."
         )
         yield LearnerWarning(
-            f"The learner `{learner}` predicts {names} worse than the mean does (held-out R² "
-            f"{r2:.2f}). {remedy}"
+            f"The learner `{learner}` predicts {names} worse than the mean does (held-out "
+            f"R-squared {r2:.2f}). {remedy}"
         )
     for name, low, high in swinging[:1]:
         yield StabilityWarning(

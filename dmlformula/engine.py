@@ -1,10 +1,9 @@
 """From a model, a formula and data to results."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
-
-import numpy as np
 
 from .caller import caller_scope, warn_caller
 from .design import Design, Needs, Source, build_design
@@ -14,13 +13,13 @@ from .errors import FormulaError, OptionError
 from .formula import FORM, parse_formula
 from .learning.base import Learner
 from .learning.composite import WithControls
-from .learning.registry import ROLES, bind, resolve_roles, walk
+from .learning.registry import ROLES, resolve_roles, walk, with_known_values
 from .learning.simple import Known
 from .options import Options, Shared, read_options, with_shared_options
 from .record import Record
 from .results import Results
-from .run import Run, Score, Split, run_together
-from .splitting import fold_columns, plan_splits, whole_sample
+from .run import Run, Score, Split, run_together, splitter_for
+from .splitting import fold_columns
 
 _UNTRIMMED = "`trim` had no effect: this score divides by no propensity."
 
@@ -55,6 +54,12 @@ class Model:
         ``residuals``, which removes it.
     narrower : str
         The estimands that a warning of poor overlap suggests.
+    by_period : bool
+        Whether it reads a unit's controls in some periods only, so that the others may lack them.
+    with_instruments : str
+        What to use instead, if it takes none.
+    is_users : bool
+        Whether the score is the user's, and so may answer otherwise when it is called again.
     """
 
     name: str
@@ -71,6 +76,9 @@ class Model:
     axes: Callable[[Design], dict[str, list[float]]] | None = None
     absorbs: bool = False
     narrower: str = ""
+    by_period: bool = False
+    with_instruments: str = "see `dml.pliv` and `dml.iivm`"
+    is_users: bool = False
 
 
 @dataclass
@@ -110,7 +118,9 @@ def estimate(score: Score, formula: str, data: Any, **options: Unpack[Shared]) -
             "The first argument of `estimate` must be a function `score(design, fit)`."
         )
     estimand = f"Root of the score {getattr(score, '__name__', type(score).__name__)}"
-    model = Model("estimate", "User's score", ("DML", estimand), score, instruments=None)
+    model = Model(
+        "estimate", "User's score", ("DML", estimand), score, instruments=None, is_users=True
+    )
     return fit_model(model, formula, data, options)
 
 
@@ -127,7 +137,7 @@ def fit_model(model: Model, formula: str, data: Any, given: Any) -> Results:
         problem = (
             "needs instruments"
             if model.instruments
-            else "takes no instruments; see `dml.pliv` and `dml.iivm`"
+            else f"takes no instruments; {model.with_instruments}"
         )
         raise FormulaError(f"`{model.name}` {problem}. {FORM}")
     roles = ROLES if parts.instruments else ROLES[:2]
@@ -137,16 +147,19 @@ def fit_model(model: Model, formula: str, data: Any, given: Any) -> Results:
     design = model.reshape(design) if model.reshape else design
     design = with_fixed_effects(design) if model.absorbs else design
 
-    teams = [
-        {role: bind(learner, design, design.x) for role, learner in team.items()} for team in teams
-    ]
-    learns = design.x.shape[1] > 0 and not all(isinstance(member, Known) for member in everyone)
-    if learns or any(x.shape[1] for x in design.other_controls.values()):
-        splitter = plan_splits(design, options)
-    else:
-        splitter = whole_sample(design.n)
+    splitter = splitter_for(design, [x for team in teams for x in team.values()], options)
+    # A refit may need the folds again, after the user has changed their array.
+    options = replace(options, learner=None, folds=copy.deepcopy(options.folds))
     runs = [
-        Run(design, model.score, team, replace(options, learner=None), splitter) for team in teams
+        Run(
+            design,
+            model.score,
+            {role: with_known_values(learner, design.values) for role, learner in team.items()},
+            options,
+            splitter,
+            checks={} if model.is_users else None,
+        )
+        for team in teams
     ]
     found: dict[str, Warning] = {}
     for run, splits in zip(runs, run_together(runs), strict=True):
@@ -177,6 +190,8 @@ def _needs(model: Model, options: Options, learners: list[Learner]) -> Needs:
         discrete=model.discrete + model.binary,
         binary=model.binary,
         absorbs=model.absorbs,
+        by_period=model.by_period,
+        standardises=any(learner.standardises for learner in learners),
         missing=options.missing,
     )
 
@@ -184,13 +199,21 @@ def _needs(model: Model, options: Options, learners: list[Learner]) -> Needs:
 def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record:
     design, options = run.design, run.options
     trimmed = 0 if design.n_used else count_trimmed(splits)
+    estimand, words = model.estimand
+    caveats = list(design.caveats)
+    if any(overlap.trimmed for split in splits for overlap in split.overlaps):
+        kept = f"rows with propensities from {options.trim:g} to {1 - (options.trim or 0):g}"
+        estimand, words = f"{estimand}, trimmed", f"{words}, among {kept}"
+        left_out = f", which leaves out {trimmed:,} of {design.n:,}" if trimmed else ""
+        caveats.append(f"The estimate is for {kept}{left_out}.")
     return Record(
+        **run.estimates(splits),
+        caveats=caveats,
         model=model.name,
         title=model.title,
-        estimand=model.estimand[0],
+        estimand=estimand,
         formula=formula,
         outcome=design.outcome,
-        names=list(splits[0].names),
         treatments=list(design.treatments),
         instruments=list(design.instruments),
         controls=list(design.x.names),
@@ -198,15 +221,13 @@ def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record
         n_trimmed=trimmed,
         n_left_out=design.n_left_out,
         n_missing=design.n_missing,
-        split_params=np.array([split.params for split in splits]),
-        split_covariances=np.array([split.covariance for split in splits]),
         combine=options.combine,
         df=run.dependence.df,
         seed=int(options.seed),
         facts={
-            "Estimand": model.estimand[1],
+            "Estimand": words,
             **design.facts,
-            **_method_facts(run),
+            **run.facts(),
             **overlap_facts(run, splits),
         },
         diagnostics=diagnostics(splits),
@@ -214,28 +235,3 @@ def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record
         notes=[*design.notes, *[_UNTRIMMED] * (bool(options.trim) and not splits[0].overlaps)],
         axes=model.axes(design) if model.axes else {},
     )
-
-
-def _method_facts(run: Run) -> dict[str, str]:
-    """How the fit was made, in words."""
-    design, options, splitter = run.design, run.options, run.splitter
-    labels = {role: learner.label for role, learner in run.learners.items()}
-    each = "; ".join(f"{role}: {label}" for role, label in labels.items())
-    folds, errors = splitter.text, "heteroskedasticity-robust"
-    if design.clusters:
-        ways = zip(design.cluster_names, design.cluster_counts, strict=True)
-        errors = f"clustered by {' and '.join(f'{name} ({count:,})' for name, count in ways)}"
-        errors += f", t({run.dependence.df:.0f})"
-    elif design.lags is not None:
-        errors = f"Newey-West, {design.lags} lags"
-    if splitter.n_folds > 1:
-        repeats = (
-            f"{options.combine} of {splitter.n_rep} splits" if splitter.n_rep > 1 else "1 split"
-        )
-        folds += f"; {repeats}; {options.method.upper()}; seed {options.seed}"
-    return {
-        "Learner": labels["outcome"] if len(set(labels.values())) == 1 else each,
-        "Cross-fitting": folds,
-        "Std. errors": errors + ", with the spread between splits" * (splitter.n_rep > 1),
-        **({"Weights": design.weights_name} if design.weights_name else {}),
-    }

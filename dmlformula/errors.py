@@ -28,6 +28,10 @@ class OptionError(DMLError):
     """An option is unknown or has a value that it cannot take."""
 
 
+class NotSavedError(OptionError, AttributeError):
+    """A loaded result lacks an attribute. It is of both kinds, for ``hasattr`` and completion."""
+
+
 class DMLWarning(UserWarning):
     """Base class of every warning; each one also appears in ``summary()``."""
 

@@ -152,13 +152,12 @@ class Estimates:
         """
         check_choice("method", method, _ADJUSTMENTS)
         r = self._record
+        adjusted = self._series(r.p_values_to_adjust())
         if method == "romano-wolf":
-            return self._series(
-                intervals.romano_wolf(self.tvalues.to_numpy(), r.covariance, r.df, r.seed)
-            )
+            covariance = r.basis_of_test(len(r.names)).covariance
+            return self._series(intervals.romano_wolf(adjusted.to_numpy(), covariance, r.seed))
         from statsmodels.stats.multitest import multipletests
 
-        adjusted = self.pvalues
         adjusted[adjusted.notna()] = multipletests(adjusted.dropna(), method=method)[1]
         return adjusted
 
@@ -173,11 +172,11 @@ class Estimates:
         """Test linear hypotheses jointly, such as ``"d1 = 0, d2 = 0"``.
 
         The statistic is chi-squared or, with clusters or ``use_f``, F. It is always a scalar.
+        With clusters the F is Hotelling's, which allows for the noise in their covariance.
         """
-        r = self._record
-        restrictions = hypotheses.restrictions(r_matrix, r.names)
+        r, q = hypotheses.restrictions(r_matrix, self._record.names)
         return hypotheses.wald_test(
-            *restrictions, r.params, r.covariance, r.df, self.use_t if use_f is None else use_f
+            r, q, self._record.params, self._record.basis_of_test(len(r)), use_f
         )
 
     def f_test(self, r_matrix: Any) -> Any:
@@ -194,8 +193,7 @@ class Estimates:
         later = np.flatnonzero(block[1:] == block[:-1]) + 1
         if not len(later):
             raise OptionError("`equality_test` needs two or more groups or parameters.")
-        has_intercept = r.names[0].rpartition(":")[2] == "Intercept"
-        return self.wald_test(unit[later] - (0 if has_intercept else unit[later - 1]))
+        return self.wald_test(unit[later] - (0 if r.kind == "curve" else unit[later - 1]))
 
     def pretrend_test(self) -> Any:
         """For ``did`` and its event study: test that all effects before treatment are zero."""

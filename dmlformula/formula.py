@@ -1,6 +1,7 @@
 """From the text of a formula to the terms of each role. formulaic does the term algebra."""
 
 import ast
+import itertools
 import keyword
 import math
 import re
@@ -14,10 +15,11 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultOperatorResolver
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.algos.tokens_to_ast import tokens_to_ast
-from formulaic.parser.types import Factor, Token
+from formulaic.parser.types import Factor, OrderedSet, Token
+from formulaic.parser.types import Term as FormulaicTerm
 
 from .errors import FormulaError
-from .limits import MAX_COLUMNS, check_size
+from .limits import check_size
 
 Term = tuple[Factor, ...]
 
@@ -26,10 +28,31 @@ FORM = (
     "for an instrumental-variable model; `| 1` is no controls."
 )
 
-_OPERATORS = DefaultOperatorResolver()
 _PYTHON_WORDS = {"and", "or", "not", "if", "else", "True", "False", "None"}
 _KEYWORD = re.compile(rf"\b({'|'.join(sorted(set(keyword.kwlist) - _PYTHON_WORDS))})\b")
 _BACKTICKED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
+
+
+class _Operators(DefaultOperatorResolver):
+    """formulaic's operators, with a power that does not visit every ordered product."""
+
+    @property
+    def operators(self) -> list[Any]:
+        operators = super().operators
+        for operator in operators:
+            if operator.symbol in ("**", "^"):
+                operator._to_terms = _power
+        return operators
+
+
+def _power(terms: Any, power: Any) -> Any:
+    order = int(next(iter(power)).factors[0].expr)
+    terms = list(terms)
+    chosen = (some for k in range(1, order + 1) for some in itertools.combinations(terms, k))
+    return OrderedSet(FormulaicTerm(f for term in some for f in term.factors) for some in chosen)
+
+
+_OPERATORS = _Operators()
 
 
 @dataclass(frozen=True)
@@ -62,6 +85,7 @@ class Part:
                     terms.pop(key, None)
                 elif factors:
                     terms.setdefault(key, factors)
+            check_size(self.role, n_rows, len(terms), 0)
             if sign == "-" and len(terms) == before and any(expanded) and not self.has_dot:
                 removed = term_label(max(expanded, key=len))
                 raise FormulaError(
@@ -103,11 +127,6 @@ class Formula:
 def term_label(term: Term) -> str:
     """A term as it is shown, such as ``x:C(g)``."""
     return ":".join(factor.expr for factor in term)
-
-
-def is_product(column: str) -> bool:
-    """Whether a column's name is that of an interaction."""
-    return ":" in column
 
 
 def parse_formula(text: str) -> Formula:
@@ -275,19 +294,25 @@ def _count_terms(node: Any, n_unused: int) -> int:
 
 def _count_power(base: Any, power: Any, n_unused: int) -> int:
     if isinstance(base, Token):
-        exponent = power.token if isinstance(power, Token) else "..."
-        raise _not_a_power(f"{base.token}**{exponent}", base.token, exponent)
+        if not (isinstance(power, Token) and power.kind is Token.Kind.VALUE):
+            raise _not_an_interaction([base.token, *_names(power)])
+        raise _not_a_power(f"{base.token}**{power.token}", base.token, power.token)
     if not (isinstance(power, Token) and re.fullmatch(r"[1-9]\d?", power.token)):
         raise FormulaError("The order after `**` must be a whole number from 1 to 99.")
     count, order = _count_terms(base, n_unused), int(power.token)
-    size = sum(math.comb(count, k) for k in range(1, order + 1))
-    # formulaic visits every ordered product, however few distinct terms come of them.
-    if size <= MAX_COLUMNS and count**order > 10 * MAX_COLUMNS:
-        raise FormulaError(
-            f"Interactions of order {order} among {count} terms are too large to expand. "
-            "Lower the order, or write the product with `*`."
-        )
-    return size
+    return sum(math.comb(count, k) for k in range(1, order + 1))
+
+
+def _names(node: Any) -> list[str]:
+    return [node.token] if isinstance(node, Token) else [x for n in node.args for x in _names(n)]
+
+
+def _not_an_interaction(names: list[str]) -> FormulaError:
+    factors = ":".join(name if name.startswith("C(") else f"C({name})" for name in names)
+    return FormulaError(
+        f"`{'^'.join(names)}` has no meaning here. For an effect of each combination of levels, "
+        f"as in fixest, write `{factors}`."
+    )
 
 
 def _not_a_power(written: str, base: str, exponent: str) -> FormulaError:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Controls, Floats, Mask
+from .arrays import Floats, Mask
 from .errors import DataError
 from .learning.base import Complaint, Kind, Member
 
@@ -22,8 +22,8 @@ class Request:
     name: str | Sequence[str] | None = None
     slot: int = 0
     within: Mask | None = None
-    controls: Controls | None = None
-    """Other controls than the design's."""
+    view: str = ""
+    """Which of the design's views of the controls to learn from, if not the usual one."""
     by_fold: Callable[[int], Floats] | None = None
     """Each fold's own targets, where these differ; ``target`` then holds each row's fold's."""
     interim: bool = False

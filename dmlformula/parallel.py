@@ -1,30 +1,26 @@
-"""Where splits run, how many threads the libraries beneath them get, and the progress bar."""
+"""Where splits run, and the progress bar."""
 
 import pickle
 import sys
-import threading
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import cloudpickle
 import joblib
 import numpy as np
-from joblib.parallel import get_active_backend
-from threadpoolctl import ThreadpoolController
+from joblib.parallel import SequentialBackend, get_active_backend
 from tqdm import tqdm
 
+from .threads import one_thread, single_threaded
 from .workers import Workers
 
 R = TypeVar("R")
 
 PROGRESS_AFTER = 2.0
 ATTEMPTS = 4
-
-_listener = threading.local()
 
 
 def map_splits(
@@ -55,6 +51,7 @@ def map_splits(
         if shown
         else None
     )
+    n_jobs = n_jobs or _configured_jobs()
     with ExitStack() as stack:
         if bar is not None:
             stack.enter_context(bar)
@@ -66,9 +63,9 @@ def map_splits(
 
         if not local and _backend_is_chosen():
             return [counted(result) for result in _on_backend(task, n_rep, n_jobs)]
-        stack.enter_context(single_threaded)
+        stack.enter_context(single_threaded())
         tick = None if bar is None else lambda: bar.update(0)
-        workers = stack.enter_context(Workers(_count(n_jobs), tick))
+        workers = stack.enter_context(Workers(_count(n_jobs), tick, one_thread))
         if before is not None:
             before(workers)
         return workers.map(lambda rep: counted(task(rep, workers)), range(n_rep))
@@ -99,6 +96,12 @@ def _backend_is_chosen() -> bool:
     return not getattr(backend, "uses_threads", False) and not backend.nesting_level
 
 
+def _configured_jobs() -> int | None:
+    """The number of jobs that an enclosing ``joblib.parallel_config`` asks for, if any."""
+    backend, n_jobs = get_active_backend()
+    return 1 if isinstance(backend, SequentialBackend) else n_jobs
+
+
 def _count(n_jobs: int | None) -> int:
     """Threads to use: negative counts go back from all the cores, as in scikit-learn."""
     if n_jobs is not None and n_jobs > 0:
@@ -110,63 +113,5 @@ _usable_cores = lru_cache(joblib.cpu_count)
 
 
 def _run_parcel(parcel: Any, rep: int) -> Any:
-    with single_threaded:
+    with single_threaded():
         return pickle.loads(parcel)(rep, Workers())
-
-
-@lru_cache(maxsize=1)
-def _libraries(n_modules: int) -> ThreadpoolController:
-    """Finding the loaded libraries takes milliseconds, so it is redone only after an import."""
-    return ThreadpoolController()
-
-
-class _SingleThreaded:
-    """While any fit runs, BLAS has one thread and learners' convergence warnings reach us.
-
-    One thread makes results independent of ``n_jobs``. Both settings belong to the whole process,
-    so the first fit to enter makes them and the last to leave undoes them.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._fits, self._undo = threading.Lock(), 0, ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._fits += 1
-            if self._fits > 1:
-                return
-            self._undo.enter_context(_libraries(len(sys.modules)).limit(limits=1, user_api="blas"))
-            self._undo.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("always", message="(?s).*(converge|iteration)")
-            show = warnings.showwarning
-
-            def route(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:
-                report = getattr(_listener, "report", None)
-                if report is not None and "Convergence" in category.__name__:
-                    report(str(message).split("\n")[0].rstrip(":"))
-                else:
-                    show(message, category, *args, **kwargs)
-
-            warnings.showwarning = route
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._fits -= 1
-            if self._fits == 0:
-                self._undo.close()
-
-
-single_threaded = _SingleThreaded()
-
-
-@contextmanager
-def foreign_code(report: Callable[[str], None]) -> Iterator[None]:
-    """Run another library's learner on this thread alone, passing on its convergence warnings."""
-    _listener.report = report
-    try:
-        # Unlike BLAS's limit, OpenMP's and joblib's settings belong to the calling thread.
-        openmp = _libraries(len(sys.modules)).select(user_api="openmp")
-        with openmp.limit(limits=1), joblib.parallel_config(backend="sequential", n_jobs=1):
-            yield
-    finally:
-        _listener.report = None

@@ -1,5 +1,6 @@
 """The solver for a score that is a step function of a quantile."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,14 @@ def weighted_quantiles(y: Floats, weights: Floats, levels: Any) -> Floats:
     ]
 
 
-def solve_quantiles(y: Floats, kappa: Floats, offsets: Floats) -> Estimate:
+def solve_quantiles(
+    y: Floats, kappa: Floats, offsets: Floats, covariance: Callable[[Floats], Floats]
+) -> Estimate:
     """Solve mean(κ·1(y ≤ θ) + offset) = 0 for each column of offsets.
 
     The score's slope is a density. Its inverse is measured as the rise of the quantile function
     over Hall and Sheather's bandwidth, which suits skewed outcomes and has no units.
+    ``covariance`` gives that of the means of some columns.
     """
     sample = current_sample()
     weights, offsets = sample.weigh(kappa[:, None])[:, 0], sample.weigh(offsets)
@@ -52,4 +56,30 @@ def solve_quantiles(y: Floats, kappa: Floats, offsets: Floats) -> Estimate:
         / sample.weigh(np.ones((len(y), 1))).sum()
     )
     sparsity = (high - low) / (ends[1] - ends[0])
-    return Estimate(params, sample.even_out(-score * sparsity / weights.mean()))
+    score = sample.even_out(-score / weights.mean())
+    noise = np.sqrt(np.diag(covariance(score)))
+    steps = _step_variance(y, weights, params, level, noise, noise * sparsity)
+    return Estimate(params, score * sparsity, borrowed=np.diag(steps))
+
+
+def _step_variance(
+    y: Floats, weights: Floats, params: Floats, level: Floats, noise: Floats, se: Floats
+) -> Floats:
+    """What to add to the variances where many rows share a value, as with counts or round sums.
+
+    There a quantile stays put or jumps, and its slope shows neither. Its interval must hold the
+    quantiles at the ends of the level's own interval (Woodruff 1952), and it is known only to
+    within the step to the next value.
+    """
+    values, place = np.unique(y, return_inverse=True)
+    mass = np.abs(np.bincount(place, weights) / weights.sum())
+    shared = np.bincount(place, weights != 0) > 1
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    step = np.minimum(gaps[:-1], gaps[1:])[np.searchsorted(values, params).clip(0, len(values) - 1)]
+    low, high = weighted_quantiles(y, weights, [level - 1.96 * noise, level + 1.96 * noise])
+    heaped = [
+        (mass[shared & (values >= a) & (values <= b)] > s / 2).any()
+        for a, b, s in zip(low, high, noise, strict=True)
+    ]
+    reach = np.maximum(params - low, high - params) / 1.96
+    return np.where(heaped | (se == 0), np.maximum(reach**2 - se**2, 0) + step**2 / 12, 0.0)

@@ -11,7 +11,9 @@ from .arrays import Floats
 from .errors import OptionError, check_choice
 from .inference import intervals
 from .inference.instruments import Instruments
+from .inference.joint import marginal_df
 from .inference.splits import combine
+from .scores import Joint
 
 
 class Diagnostic(NamedTuple):
@@ -48,6 +50,13 @@ class Record:
         Numbers for each parameter. A capitalised key, such as "Quantile", is an axis to plot
         along; "block" tells which of the fit's own parameters it was derived from, and "pre"
         whether it is from before any treatment.
+    kind : {"estimates", "curve", "averages"}
+        Whether the parameters are a conditional effect's coefficients, or averages of group-time
+        effects. The latter have their own average in ``overall``.
+    caveats : list of str
+        Notes that a table shows too.
+    joint : Joint or None
+        For joint inference, if that rests on more than the covariance and ``df``.
     """
 
     model: str
@@ -74,6 +83,10 @@ class Record:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     axes: dict[str, list[float]] = field(default_factory=dict)
+    kind: str = "estimates"
+    overall: "Record | None" = None
+    caveats: Sequence[str] = ()
+    joint: Joint | None = None
 
     def select(self, which: slice) -> "Record":
         """The record of some of the parameters."""
@@ -82,6 +95,7 @@ class Record:
             names=self.names[which],
             split_params=self.split_params[:, which],
             split_covariances=self.split_covariances[:, which, which],
+            joint=self.joint and Joint(*(matrix[which, which] for matrix in self.joint)),
         )
 
     def pick(self, parameter: str | None) -> tuple[int, str]:
@@ -115,15 +129,33 @@ class Record:
         """Each split's own standard errors."""
         return np.sqrt(np.diagonal(self.split_covariances, axis1=1, axis2=2))
 
+    def basis_of_test(self, count: int) -> Joint:
+        """What inference on so many restrictions rests on. One alone is the t test."""
+        if self.joint is not None and count > 1:
+            return self.joint
+        return Joint(self.covariance, np.full(self.covariance.shape, 1 / self.df))
+
     def critical_value(self, alpha: float, jointly: Any = None, at: Any = None) -> float:
         """Pointwise or, given a covariance, joint for its parameters or the rows of ``at``."""
         if alpha >= 0.8:
             raise OptionError(f"`alpha` is the error rate: 0.05 gives 95%, so {alpha} is a slip.")
-        if jointly is None:
-            return intervals.critical_value(alpha, self.df)
-        return intervals.joint_critical_value(alpha, jointly, self.df, self.seed, at)
+        if jointly is not None:
+            alpha = intervals.joint_level(alpha, jointly, self.seed, at)
+        return intervals.critical_value(alpha, self.df)
 
     def limits(self, alpha: float, joint: bool = False) -> Floats:
         """The lower and upper confidence limits, ``(k, 2)``."""
-        margin = self.critical_value(alpha, self.covariance if joint else None) * self.se
+        margin = self.critical_value(alpha) * self.se
+        if joint:
+            basis = self.basis_of_test(len(self.names))
+            level = intervals.joint_level(alpha, basis.covariance, self.seed)
+            critical = [intervals.critical_value(level, df) for df in marginal_df(basis)]
+            margin = np.maximum(margin, critical * np.sqrt(np.diag(basis.covariance)))
         return np.column_stack([self.params - margin, self.params + margin])
+
+    def p_values_to_adjust(self) -> Floats:
+        """Each parameter's p-value, right in the far tail too, where an adjustment reads it."""
+        basis = self.basis_of_test(len(self.names))
+        t = intervals.t_values(self.params, np.sqrt(np.diag(basis.covariance)))
+        own = intervals.p_values(intervals.t_values(self.params, self.se), self.df)
+        return np.maximum(own, intervals.p_values(t, marginal_df(basis)))

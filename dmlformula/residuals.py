@@ -10,9 +10,12 @@ from .arrays import Floats
 from .crossfit import CrossFit
 from .design import Design
 from .design.absorbed import DEMEANED
+from .design.design import WITHIN
 from .learning.composite import NEGLIGIBLE
 from .nuisances import Request, mean_of
 from .scores import Estimate, solve_linear
+
+PARTIALLING_OUT, IV_TYPE = "partialling-out", "iv-type"
 
 _MOST_PASSES = 3
 # A column with less than this share of its variance to itself is learned net of the earlier ones.
@@ -35,7 +38,7 @@ def with_learned_g(first: Estimate, design: Design, fit: CrossFit) -> Estimate:
     d, target = fit.sample.absorb(design.d), design.y - design.d.dot(first.params)
     (left,) = residuals(fit, mean_of("outcome", target, name="g(X)", slot=1))
     estimate = solve_linear(y=left + d.dot(first.params), d=d, z=first.moments[0].z)
-    return estimate.named(moments=first.moments)
+    return estimate.named(moments=first.moments, gains=first.gains)
 
 
 def _disentangled(fit: CrossFit, request: Request) -> tuple[Request, Floats | None]:
@@ -66,7 +69,7 @@ def _net_of_effects(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
     """
     sample, fitted = fit.sample, fit.each(requests)
     left = {r: sample.absorb(r.target - values) for r, values in zip(requests, fitted, strict=True)}
-    learned = [r for r in requests if fit.design.within is not None and not fit.is_known(r.role)]
+    learned = [r for r in requests if fit.design.has_view(WITHIN) and not fit.is_known(r.role)]
     for request, other in zip(learned, _within(fit, learned), strict=True):
         gap = other - left[request]
         share = np.clip(-sample.mean(left[request] * gap) / (sample.mean(gap**2) + 1e-300), 0, 1)
@@ -86,7 +89,7 @@ def _within(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
     """
     design, absorb = fit.design, fit.sample.absorb
     demeaned = targets = [absorb(request.target) for request in requests]
-    if design.within is None or design.effects is None or not design.within.shape[1]:
+    if design.effects is None or not any(x.shape[1] for x in design.by_formula(WITHIN).values()):
         return demeaned
     hidden = design.effects.rank / design.n
     more = sum(hidden ** (2 * k) * np.sqrt(design.n) > 0.1 for k in range(1, _MOST_PASSES))
@@ -96,7 +99,7 @@ def _within(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
                 request,
                 target=target,
                 name=[name + DEMEANED + "*" * to_come for name in fit.names(request)],
-                controls=design.within,
+                view=WITHIN,
                 interim=bool(to_come),
             )
             for request, target in zip(requests, targets, strict=True)

@@ -1,7 +1,7 @@
 """What every model returns. Its methods need the rows, and only delegate."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from .derive import aggregated, moderated
 from .design.basis import find_basis
 from .design.cohorts import Staggered
 from .design.groups import find_groups
-from .errors import OptionError
+from .errors import NotSavedError, OptionError
 from .estimates import Estimates
 from .report.markup import confidence
 from .run import Run
@@ -41,12 +41,10 @@ class Results(Estimates):
 
     def _rows(self, what: str, own: bool = False) -> Run:
         if self._run is None:
-            raise OptionError(
-                f"`{what}` needs the data, which a saved result does not hold. Refit."
-            )
+            raise _not_saved(what)
         if own and self._run.derived:
             raise OptionError(
-                f"`{what}` belongs to the fit itself, not to a result derived from it."
+                f"`{what}` is not offered for groups, curves or aggregates of effects."
             )
         return self._run
 
@@ -75,9 +73,8 @@ class Results(Estimates):
     @property
     def resid(self) -> pd.Series:
         """The outcome's held-out residual in the first split; NaN where the model has none."""
-        if self._run is None:
-            raise AttributeError("`resid` needs the data, which a saved result does not hold.")
-        design, resid = self._run.design, self._run.replay(0)[0].resid
+        run = self._rows("resid")
+        design, resid = run.design, run.replay(0)[0].resid
         values = np.full(design.n, np.nan) if resid is None else resid
         return design.on_index(values[:, None], ["resid"])["resid"]
 
@@ -116,7 +113,7 @@ class Results(Estimates):
         columns, again = find_basis(run.design, basis, caller_scope())
         record, derived = moderated(self._record, run, columns)
         curve = Curve(record, again, tuple(self._record.names))
-        return ConditionalResults(record, derived, _curve=curve)
+        return ConditionalResults(replace(record, kind="curve"), derived, curve)
 
     def aggregate(self, by: str = "event") -> "AggregateResults":
         """Average the group-time effects of ``did``, weighting each cohort by its size.
@@ -126,7 +123,8 @@ class Results(Estimates):
         by : {"event", "group", "time", "overall", "simple"}
             By periods since treatment, by cohort or by period; each has its own ``overall``.
             "overall" is that of "group": the mean over treated units of each one's average
-            effect. "simple" is the mean over all treated unit-periods.
+            effect. "simple" weights every cell after a treatment by its cohort's size, so that
+            early cohorts count for more.
 
         Examples
         --------
@@ -137,7 +135,7 @@ class Results(Estimates):
         ['group[2006]', 'group[2007]']
         """
         buckets, overall = aggregated(self._record, self._rows("aggregate", own=True), by)
-        return AggregateResults(*buckets, Results(*overall))
+        return AggregateResults(*buckets, overall[1])
 
     def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
         """Each estimate with its interval, or with ``joint`` its band. Returns matplotlib axes.
@@ -183,7 +181,7 @@ class Results(Estimates):
         ['ci_lower', 'lower', 'estimate', 'upper', 'ci_upper']
         """
         scenario = {"cf_y": cf_y, "cf_d": cf_d, "rho": rho, "alpha": alpha, "null": null}
-        return analyse(self._rows("sensitivity", own=True), self._record, scenario, benchmark)
+        return analyse(self._rows("sensitivity"), self._record, scenario, benchmark)
 
     def balance(self, parameter: str | None = None) -> pd.DataFrame:
         """How the controls differ between two arms, of the instrument if there is one.
@@ -236,21 +234,41 @@ def load(path: str | os.PathLike[str]) -> Results:
     ...     dml.load(f"{folder}/fit.json").params.equals(result.params)
     True
     """
-    return Results(storage.read(path))
+    record = storage.read(path)
+    return {"curve": ConditionalResults, "averages": AggregateResults}.get(record.kind, Results)(
+        record
+    )
+
+
+def _not_saved(what: str) -> NotSavedError:
+    return NotSavedError(
+        f"`{what}` needs the data, which a saved result does not hold. Fit the model again, or "
+        "keep results with `pickle`."
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AggregateResults(Results):
-    """Averages of group-time effects. ``overall`` holds their own average, as one parameter."""
+    """Averages of group-time effects."""
 
-    overall: Results | None = None
+    _overall_run: Run | None = None
+
+    @property
+    def overall(self) -> Results:
+        """Their own average, as one parameter."""
+        if self._record.overall is None:
+            raise NotSavedError(
+                "A file of format version 1 holds `overall` only as a line of its summary. Read "
+                "it there, or fit the model again."
+            )
+        return Results(self._record.overall, self._overall_run)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConditionalResults(Results):
     """A conditional effect's coefficients, which ``predict`` and ``plot`` turn into a curve."""
 
-    _curve: Curve = field(kw_only=True)
+    _curve: Curve | None = None
 
     def predict(
         self,
@@ -275,6 +293,8 @@ class ConditionalResults(Results):
         DataFrame
             With columns ``effect``, ``se``, ``lower`` and ``upper``.
         """
+        if self._curve is None:
+            raise _not_saved("predict")
         data = self._rows("predict").design.source if new_data is None else new_data
         return self._curve.at(data, alpha, joint, parameter)
 
@@ -282,11 +302,12 @@ class ConditionalResults(Results):
         """The effect along the first numeric variable, with pointwise and joint bands.
 
         The curve spans that variable's 1st to 99th percentile, with any others at their median or
-        most frequent value. Without a numeric variable, the coefficients are plotted.
+        most frequent value. Without a numeric variable, or after ``load``, the coefficients are
+        plotted.
         """
         from .report import plots
 
-        if not (numeric := self._curve.numeric):
+        if self._curve is None or not (numeric := self._curve.numeric):
             return super().plot(ax, alpha, joint)
         lines, label = self._curve.lines(numeric[0], alpha), f"Effect on {self._record.outcome}"
         return plots.curves(lines, numeric[0], label, confidence(alpha), ax)

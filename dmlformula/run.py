@@ -1,5 +1,6 @@
 """Running a score on every split, and on them again for whatever is derived from a fit."""
 
+import copy
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,20 +11,24 @@ import cloudpickle
 import numpy as np
 
 from .arrays import Floats
-from .crossfit import CrossFit, Overlap, SharedWork, Store
+from .crossfit import CrossFit, Overlap, SharedWork, Solved, Store
 from .design import Design, Source
 from .errors import DataError, DMLWarning, OptionError
 from .folds import Folds
 from .inference.covariance import Dependence
 from .inference.instruments import Instruments, examine
+from .inference.joint import cluster_noise, from_clusters
+from .inference.rare_events import unseen_variance, with_rare_events
+from .inference.splits import combine
 from .learning.base import Learner, prepared
-from .learning.registry import bind, has_known
+from .learning.registry import bind, has_known, walk
+from .learning.simple import Known
 from .leftovers import missed_levels
 from .nuisances import Nuisance
 from .options import Options, check_whole
 from .parallel import map_splits
-from .scores import Estimate, solving_on
-from .splitting import Splitter
+from .scores import Estimate, Joint, solving_on
+from .splitting import Splitter, plan_splits, whole_sample
 from .workers import Workers
 
 Score = Callable[[Design, CrossFit], Estimate]
@@ -44,23 +49,35 @@ class Split(NamedTuple):
     instruments: Instruments | None
     warnings: list[DMLWarning]
     store: Store | None
+    joint: Joint | None
+    noise: Floats | None
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Everything that fixes a fit, and the predictions kept from it, by split."""
+    """Everything that fixes a fit, and the predictions kept from it, by split.
+
+    ``steps`` lead from the score's estimate to a derived one. ``checks`` is given for a user's
+    score, which may read variables that change: it holds the parameters of each split.
+    """
 
     design: Design
     score: Score
     learners: Mapping[str, Learner]
     options: Options
     splitter: Splitter
-    derived: bool = False
+    steps: tuple[Callable[[Estimate], Estimate], ...] = ()
+    checks: dict[int, Floats] | None = None
     stores: dict[int, Store] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A user's score or estimator may be a local function, which pickle refuses.
         return _restore, (cloudpickle.dumps(vars(self)),)
+
+    @property
+    def derived(self) -> bool:
+        """Whether it gives a function of the score's estimate."""
+        return bool(self.steps)
 
     @property
     def dependence(self) -> Dependence:
@@ -70,14 +87,18 @@ class Run:
 
     def derive(self, function: Callable[[Estimate], Estimate]) -> "Run":
         """The run of some function of each split's estimate, on the same predictions."""
-        return replace(self, score=partial(_compose, function, self.score), derived=True)
+        return replace(self, steps=(*self.steps, function))
 
     def on(self, design: Design) -> "Run":
-        """The same fit, on the same folds, with other controls."""
-        learners = {
-            role: bind(learner, design, design.x) for role, learner in self.learners.items()
-        }
-        return replace(self, design=design, learners=learners, stores={})
+        """The same fit with other controls; on the same folds, if it had any."""
+        if self.checks:
+            forgotten = {rep: replace(store, solved=None) for rep, store in self.stores.items()}
+            replace(self, stores=forgotten).replay(0)
+        splitter = self.splitter
+        if splitter.n_folds == 1:
+            splitter = splitter_for(design, list(self.learners.values()), self.options)
+        checks: dict[int, Floats] | None = None if self.checks is None else {}
+        return replace(self, design=design, splitter=splitter, checks=checks, stores={})
 
     @property
     def can_refit(self) -> bool:
@@ -90,9 +111,28 @@ class Run:
         """Solve the score on one split, learning whatever is not stored."""
         store = self.stores.get(rep) or Store(self.folds(rep))
         fit = CrossFit(self.design, self.learners, self.options, rep, store, workers, shared)
+        if store.solved is not None:
+            estimate, fit.nuisances, fit.overlaps, fit.sample = store.solved
         with solving_on(fit.sample):
-            estimate = self.score(self.design, fit)
-        return _checked(estimate, self.design), fit
+            if store.solved is None:
+                estimate = self._score(rep, fit)
+            for step in self.steps:
+                estimate = _checked(step(estimate), self.design)
+        return estimate, fit
+
+    def _score(self, rep: int, fit: CrossFit) -> Estimate:
+        design = self.design
+        estimate = _checked(self.score(design, fit), design)
+        if self.checks is None:
+            return with_rare_events(estimate, unseen_variance(design.y, design.assigned))
+        if not np.allclose(estimate.params, self.checks.get(rep, estimate.params), 1e-9, 0):
+            raise OptionError(
+                "This needs your score to run again, but it now gives another estimate: something "
+                "that it reads has changed since the fit. Fit the model again."
+            )
+        estimate = copy.deepcopy(estimate)
+        fit.store.solved = Solved(estimate, fit.nuisances, fit.overlaps, fit.sample)
+        return estimate
 
     def folds(self, rep: int) -> Folds:
         """One split's folds."""
@@ -116,10 +156,14 @@ class Run:
         if self.design.instruments and len(estimate.moments) == 1 and not self.derived:
             instruments = examine(estimate.moments[0], estimate.params, fit.sample, self.dependence)
         keep = not self.derived and (rep == 0 or (rep + 1) * fit.store.nbytes <= budget)
+        covariance = self.dependence.covariance(estimate.influence) + estimate.borrowed
+        joint = estimate.joint and estimate.joint._replace(
+            covariance=covariance + estimate.joint.covariance
+        )
         return Split(
             estimate.names,
             estimate.params,
-            self.dependence.covariance(estimate.influence) + estimate.borrowed,
+            covariance,
             [nuisance._replace(values=np.empty(0), within=None) for nuisance in fit.nuisances],
             fit.minor,
             fit.overlaps,
@@ -129,7 +173,67 @@ class Run:
                 *(missed_levels(estimate, fit) if rep == 0 and not self.derived else ()),
             ],
             fit.store if keep else None,
+            joint,
+            cluster_noise(estimate, fit.sample, self.design.clusters) if rep == 0 else None,
         )
+
+    def estimates(self, splits: Sequence[Split]) -> dict[str, Any]:
+        """The fields of a ``Record`` that hold the splits' estimates."""
+        params, how = np.array([split.params for split in splits]), self.options.combine
+        covariances, joint = np.array([split.covariance for split in splits]), None
+        if each := [split.joint for split in splits if split.joint]:
+            steadied, noise = map(np.array, zip(*each, strict=True))
+            joint = Joint(combine(params, steadied, how)[1], noise.mean(axis=0))
+        elif splits[0].noise is not None:
+            covariance = combine(params, covariances, how)[1]
+            joint = from_clusters(covariance, splits[0].noise, self.dependence.df)
+        names = list(splits[0].names)
+        return {
+            "names": names,
+            "split_params": params,
+            "split_covariances": covariances,
+            "joint": joint,
+        }
+
+    def facts(self) -> dict[str, str]:
+        """How the fit was made, in words."""
+        design, options, splitter = self.design, self.options, self.splitter
+        labels = {role: bound.label for role, bound in self.bound_learners().items()}
+        each = "; ".join(f"{role}: {label}" for role, label in labels.items())
+        folds, errors = splitter.text, "heteroskedasticity-robust"
+        if design.clusters:
+            ways = zip(design.cluster_names, design.cluster_counts, strict=True)
+            errors = f"clustered by {' and '.join(f'{name} ({count:,})' for name, count in ways)}"
+            errors += f", t({self.dependence.df:.0f})"
+        elif design.lags is not None:
+            errors = f"Newey-West, {design.lags} lags"
+        repeats = "1 split"
+        if splitter.n_rep > 1:
+            repeats = f"{options.combine} of {splitter.n_rep} splits"
+            errors += ", with the spread between splits"
+        if splitter.n_folds > 1:
+            folds += f"; {repeats}; {options.method.upper()}; seed {options.seed}"
+        return {
+            "Learner": labels["outcome"] if len(set(labels.values())) == 1 else each,
+            "Cross-fitting": folds,
+            "Std. errors": errors,
+            **({"Weights": design.weights_name} if design.weights_name else {}),
+        }
+
+    def bound_learners(self) -> dict[str, Learner]:
+        """Each role's learner, on the usual view of the controls."""
+        controls = partial(self.design.controls, "")
+        return {role: bind(learner, controls) for role, learner in self.learners.items()}
+
+
+def splitter_for(design: Design, learners: Sequence[Learner], options: Options) -> Splitter:
+    """The splits of a design; none where there is nothing to learn."""
+    known = all(isinstance(member, Known) for learner in learners for member in walk(learner))
+    return (
+        plan_splits(design, options)
+        if design.has_controls and not known
+        else whole_sample(design.n)
+    )
 
 
 def run_together(runs: Sequence[Run]) -> list[list[Split]]:
@@ -140,11 +244,12 @@ def run_together(runs: Sequence[Run]) -> list[list[Split]]:
 
     def prepare(workers: Workers) -> None:
         for run in runs:
-            for learner in () if stored else run.learners.values():
+            for learner in () if stored else run.bound_learners().values():
                 prepared(learner, run.design.x, workers)
 
-    # Workers need the design's arrays, but not the user's whole frame.
-    bare = replace(first.design, source=Source({}), unabsorbed=None)
+    # Workers need the design's arrays; only a user's score may read further columns.
+    source = Source({}) if first.checks is None else first.design.source
+    bare = replace(first.design, source=source, unabsorbed=None)
     task = partial(_one_split, [replace(run, design=bare) for run in runs])
     by_split = map_splits(task, n_rep, options.n_jobs, options.progress, prepare, local=stored)
     first.design.x.forget()
@@ -153,6 +258,8 @@ def run_together(runs: Sequence[Run]) -> list[list[Split]]:
     by_run = [list(splits) for splits in zip(*by_split, strict=True)]
     for run, splits in zip(runs, by_run, strict=True):
         run.stores.update({rep: split.store for rep, split in enumerate(splits) if split.store})
+        if run.checks is not None and not run.derived:
+            run.checks.update({rep: split.params for rep, split in enumerate(splits)})
     return by_run
 
 
@@ -160,12 +267,6 @@ def _one_split(runs: Sequence[Run], rep: int, workers: Workers) -> list[Split]:
     by_role = any(len(set(run.learners.values())) > 1 for run in runs)
     shared = SharedWork({}, by_role) if len(runs) > 1 else None
     return [run._reduce(rep, workers, shared, ROW_BUDGET / len(runs)) for run in runs]
-
-
-def _compose(
-    function: Callable[[Estimate], Estimate], score: Score, design: Design, fit: CrossFit
-) -> Estimate:
-    return function(_checked(score(design, fit), design))
 
 
 def _restore(state: bytes) -> Run:

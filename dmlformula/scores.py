@@ -35,6 +35,17 @@ class Representer(NamedTuple):
     functional: Floats
 
 
+class Joint(NamedTuple):
+    """What joint tests and bands rest on, where the clusters or units are few.
+
+    ``noise`` is (k, k): the entry (j, l) is one over the degrees of freedom with which the
+    covariance of parameters j and l is estimated.
+    """
+
+    covariance: Floats
+    noise: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """Parameters from one split, and what each row contributes to their error.
@@ -55,6 +66,10 @@ class Estimate:
         Called only for a sensitivity analysis, as it may need a further nuisance.
     borrowed : ndarray or 0
         Covariance that the influence values cannot show, such as that of a group of one unit.
+    gains : callable or None
+        For each moment, how much each row's ``y`` rises with its outcome.
+    joint : Joint or None
+        For joint inference, a change to the covariance, and the noise of the result.
     """
 
     params: Floats
@@ -64,6 +79,8 @@ class Estimate:
     resid: Floats | None = None
     representer: Callable[[], Representer] | None = None
     borrowed: Any = 0.0
+    gains: Callable[[], Sequence[Any]] | None = None
+    joint: Joint | None = None
 
     @classmethod
     def stack(cls, estimates: Sequence["Estimate"]) -> "Estimate":
@@ -144,7 +161,7 @@ class Sample:
             return np.mean([solver(self.fold == k) for k in np.unique(self.fold)], axis=0)
         except IdentificationError as error:
             raise IdentificationError(
-                f"{error} This is within one fold: try `method='dml2'`."
+                f"{error} This is within one fold: use `method='dml2'`."
             ) from None
 
 
@@ -195,9 +212,7 @@ def solve_linear(y: Any, d: Any = 1.0, z: Any = 1.0) -> Estimate:
         raise IdentificationError(
             f"{d.shape[1]} parameters need at least as many instruments, not {z.shape[1]}."
         )
-    weighted = sample.weigh(z)
-    if z.shape[1] > d.shape[1]:
-        weighted = weighted @ (invert(weighted.T @ z) @ (weighted.T @ d))
+    weighted = _instruments(moment, sample)
     pooled = invert(weighted.T @ d)
 
     def solve(rows: Any) -> Floats:
@@ -209,6 +224,21 @@ def solve_linear(y: Any, d: Any = 1.0, z: Any = 1.0) -> Estimate:
     influence = (len(y) * pooled).dot(weighted.T)
     influence *= resid
     return Estimate(params, sample.even_out(influence.T), moments=(moment,), resid=resid)
+
+
+def _instruments(moment: Moment, sample: Sample) -> Floats:
+    """One weighted instrument for each parameter: z, or the first stage's fitted values."""
+    _, d, z = moment
+    weighted = sample.weigh(z)
+    if z.shape[1] == d.shape[1]:
+        return weighted
+    return weighted @ (invert(weighted.T @ z) @ (weighted.T @ d))
+
+
+def loadings(moment: Moment, sample: Sample) -> Floats:
+    """(n, k): how much each parameter of a linear score rises with each row's ``y``."""
+    weighted = _instruments(moment, sample)
+    return weighted @ invert(weighted.T @ moment.d).T
 
 
 def solve_nonlinear(

@@ -13,7 +13,7 @@ from .arrays import Floats
 from .design import Design
 from .design.absorbed import changed
 from .errors import OptionError
-from .inference.confounding import Bias, gains, strength, with_scales
+from .inference.confounding import NOT_OFFERED, Bias, gains, strength, with_scales
 from .inference.intervals import critical_value
 from .record import Record
 from .report.markup import Grid, Report, confidence, formatter
@@ -170,6 +170,8 @@ class Sensitivity:
 
 def analyse(run: Run, record: Record, scenario: Mapping[str, Any], benchmark: Any) -> Sensitivity:
     """Measure σ and ν on the fit's own predictions, and refit once for each benchmark."""
+    if run.derived:
+        raise OptionError(NOT_OFFERED)
     for name, low, high in (
         ("cf_y", 0, 1),
         ("cf_d", 0, 1 - 1e-12),

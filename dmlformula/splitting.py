@@ -18,6 +18,8 @@ from .options import MAX_FOLDS, Options
 DEFAULT_FOLDS = 5
 DEFAULT_REPS = 5
 REPEAT_UP_TO = 20_000
+TWO_WAY_FOLDS = 10
+"""The most folds each way. Their square is fitted, on as many blocks."""
 PARTS = 5
 """Rounds of cross-validation inside a training set, where the other folds cannot serve as such."""
 
@@ -62,6 +64,8 @@ def plan_splits(design: Design, options: Options) -> Splitter:
             partial(_consecutive, design.n, n_folds, gap), n_folds, options.n_rep or 1, text
         )
     if len(design.clusters) == 2:
+        if n_folds > TWO_WAY_FOLDS:
+            n_folds, count = TWO_WAY_FOLDS, f"{TWO_WAY_FOLDS} folds (the most, two ways)"
         draw = partial(_two_way, design.clusters, n_folds, options.seed)
         return Splitter(draw, n_folds, n_rep, f"{n_folds} x {count} of clusters")
     cluster = design.clusters[0] if design.clusters else None
@@ -210,15 +214,15 @@ def _given(labels: list[Ints], design: Design, rep: int) -> Folds:
     def within() -> Ints:
         """Rank the units in each fold by their values, so that row order does not matter."""
         unit = design.clusters[0] if design.clusters else np.arange(design.n)
-        x = design.x.dense[:, :50]
-        spread = (
-            sum(((column - column.mean()) / (column.std() or 1.0)) ** 3 for column in x.T)
-            + 0 * design.y
-        )
+        spread = np.zeros(design.n)
+        for column in design.x.dense.T:
+            spread += ((column - column.mean()) / (column.std() or 1.0)) ** 3
         keys = [
             np.bincount(unit, key) / np.bincount(unit)
             for key in (spread, design.d[:, 0], design.y, fold)
         ]
+        # The order of the controls must not break a tie through the rounding of their sum.
+        keys[0] = keys[0].round(9)
         ranks = _places(np.lexsort(keys))[unit]
         return ranks - pd.Series(ranks).groupby(fold).transform("min").to_numpy()
 

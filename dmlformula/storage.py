@@ -14,9 +14,10 @@ import numpy as np
 from .errors import DataError
 from .inference.instruments import Instruments
 from .record import Diagnostic, Record
+from .scores import Joint
 
 FORMAT = "dmlformula results"
-VERSION = 1
+VERSION = 2
 
 
 def write(record: Record, path: str | os.PathLike[str]) -> None:
@@ -52,11 +53,28 @@ def read(path: str | os.PathLike[str]) -> Record:
             f"up to version {VERSION}. Upgrade the package."
         )
     if (
-        version != VERSION
+        version not in (1, VERSION)
         or not isinstance(body, dict)
         or document.get("sha256") != _checksum(body)
     ):
         raise DataError(f"{path} is damaged: its content does not match its checksum.")
+    return _record(_from_version_1(body) if version == 1 else body)
+
+
+def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 told the kind of result only in its summary, and had no further fields."""
+    if "Overall" in body["facts"]:
+        return body | {"kind": "averages"}
+    return body | {
+        "kind": "curve" if ", as a function of " in body["facts"]["Estimand"] else "estimates"
+    }
+
+
+def _record(body: dict[str, Any]) -> Record:
+    if body.get("overall"):
+        body["overall"] = _record(body["overall"])
+    if body.get("joint"):
+        body["joint"] = Joint(*map(_numbers, body["joint"]))
     stages = [{name: _numbers(x) for name, x in stage.items()} for stage in body["first_stages"]]
     body |= {name: _numbers(body[name]) for name in ("split_params", "split_covariances", "df")}
     body["diagnostics"] = [

@@ -4,6 +4,7 @@ import ctypes
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -32,12 +33,17 @@ class Workers:
 
     A thread that waits for its own tasks runs other tasks meanwhile, so the last split of a fit
     still uses every core. Use it as a context manager; with one job it needs none.
-    ``tick`` is called whenever a task ends.
+    ``tick`` is called whenever a task ends, and each further thread runs inside ``setting()``.
     """
 
-    def __init__(self, n_jobs: int = 1, tick: Callable[[], Any] | None = None) -> None:
+    def __init__(
+        self,
+        n_jobs: int = 1,
+        tick: Callable[[], Any] | None = None,
+        setting: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
         self.n_jobs = n_jobs
-        self._tick = tick
+        self._tick, self._setting = tick, setting
         self._changed = threading.Condition()
         self._batches: list[_Batch] = []
         self._threads: list[threading.Thread] = []
@@ -94,7 +100,8 @@ class Workers:
 
     def _serve(self) -> None:
         try:
-            self._work(None)
+            with self._setting():
+                self._work(None)
         except _Stopped:
             return
 

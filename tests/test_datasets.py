@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import threading
 
+import pandas as pd
 import pytest
 from support import public_file
 
@@ -13,6 +14,7 @@ from dmlformula.datasets import loaders
 
 
 def test_the_shipped_data():
+    assert set(dml.datasets.load_401k().dtypes.astype(str)) == {"int64", "float64"}
     assert dml.datasets.load_401ksubs().shape == (9275, 11)
     assert dml.datasets.load_castle().query("year == 2010").post.sum() == 21
     # Wooldridge's Introductory Econometrics, Example 15.4.
@@ -25,10 +27,16 @@ def test_the_shipped_data():
     assert round(result.params["educ"], 3) == 0.132
 
 
+def test_the_shipped_401k_data_are_the_papers_file():
+    published = pd.read_stata(public_file("sipp1991.dta"))
+    pd.testing.assert_frame_equal(
+        dml.datasets.load_401k(), published, check_dtype=False, check_exact=True
+    )
+
+
 def test_the_papers_data():
     for name in loaders.REMOTES:
         public_file(name)
-    assert set(dml.datasets.load_401k().dtypes.astype(str)) == {"int64", "float64"}
     assert len(dml.datasets.load_bonus()) == 5099
     assert set(dml.datasets.load_bonus().tg) == {0, 1}
     assert len(dml.datasets.load_bonus(all_arms=True)) == 13913

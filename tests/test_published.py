@@ -34,18 +34,18 @@ FIXED_FOLDS = [
     ("jtpa.csv", "ate", f"earnings ~ assignmt | {JTPA}", 1108.204663037216, 322.32681300406495),
     ("jtpa.csv", "att", f"earnings ~ assignmt | {JTPA}", 1125.4739812937125, 322.94628781706905),
     ("jtpa.csv", "plr", f"earnings ~ assignmt | {JTPA}", 1090.0380191788256, 321.60166095638897),
-    ("sipp1991.dta", "plr", f"net_tfa ~ e401 | {SIPP}", 5210.2049827541305, 1087.5610153975133),
-    ("sipp1991.dta", "ate", f"net_tfa ~ e401 | {SIPP}", 2633.680392184123, 2771.16190395582),
-    ("sipp1991.dta", "att", f"net_tfa ~ e401 | {SIPP}", 563.3847575207645, 6963.070346807339),
+    ("401k", "plr", f"net_tfa ~ e401 | {SIPP}", 5210.2049827541305, 1087.5610153975133),
+    ("401k", "ate", f"net_tfa ~ e401 | {SIPP}", 2633.680392184123, 2771.16190395582),
+    ("401k", "att", f"net_tfa ~ e401 | {SIPP}", 563.3847575207645, 6963.070346807339),
     (
-        "sipp1991.dta",
+        "401k",
         "iivm",
         f"net_tfa ~ p401 | {SIPP} | e401",
         3829.545322331364,
         4028.8655878563945,
     ),
     (
-        "sipp1991.dta",
+        "401k",
         "pliv",
         f"net_tfa ~ p401 | {SIPP} | e401",
         7515.858485085211,
@@ -56,10 +56,14 @@ FIXED_FOLDS = [
 
 @pytest.mark.parametrize(("file", "model", "formula", "estimate", "se"), FIXED_FOLDS)
 def test_doubleml_for_r_on_fixed_folds(file, model, formula, estimate, se):
-    stata = file.endswith(".dta")
-    data = (pd.read_stata if stata else pd.read_csv)(public_file(file))
+    pension = file == "401k"
+    data = dml.datasets.load_401k() if pension else pd.read_csv(public_file(file))
     row = np.arange(len(data))
-    options = {"learner": "linear", "clip": 0, "folds": row % 3 if stata else row >= len(data) // 2}
+    options = {
+        "learner": "linear",
+        "clip": 0,
+        "folds": row % 3 if pension else row >= len(data) // 2,
+    }
     if model in ("ate", "att"):
         result = dml.irm(formula, data, estimand=model, **options)
     else:
@@ -72,7 +76,6 @@ def test_doubleml_for_r_on_fixed_folds(file, model, formula, estimate, se):
 
 @pytest.mark.parametrize("model", [dml.plr, dml.irm])
 def test_no_controls_is_the_papers_difference_in_means(model):
-    public_file("sipp1991.dta")
     result = model("net_tfa ~ e401 | 1", dml.datasets.load_401k())
     assert (round(result.params["e401"]), round(result.bse["e401"])) == (19559, 1413)
     assert len(result.splits) == 1

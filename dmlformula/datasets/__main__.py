@@ -1,4 +1,4 @@
-"""``python -m dmlformula.datasets bundle`` puts the paper's data beside the shipped data."""
+"""``python -m dmlformula.datasets bundle`` puts the downloaded data beside the shipped data."""
 
 import argparse
 

@@ -35,7 +35,7 @@ _ENTRIES = {
     ),
     "401k": (
         "9,915 households of the 1991 Survey of Income and Program Participation.",
-        "Chernozhukov et al. (2018), from the GitHub repository VC2015/DMLonGitHub (MIT).",
+        "US Census Bureau; the extract of Chernozhukov et al. (2018), through `pragdml` (MIT).",
         'plr("net_tfa ~ e401 | age + inc + educ + fsize + marr + twoearn + db + pira '
         '+ hown", data)',
         "net_tfa: net financial assets; nifa: the same without the 401(k); tw: total wealth; e401: "

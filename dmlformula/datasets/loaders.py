@@ -26,9 +26,6 @@ _GITHUB = "https://raw.githubusercontent.com"
 _PAPER = f"{_GITHUB}/VC2015/DMLonGitHub/b91cbf96c01eccd73367fbd6601ecdd7aa78403b"
 _BOOK = f"{_GITHUB}/CausalAIBook/MetricsMLNotebooks/bdf652a8cb18b4c85815330300e848ac8b7534c7"
 REMOTES = {
-    "sipp1991.dta": Remote(
-        f"{_PAPER}/sipp1991.dta", "1123d5f0abf6adae1d8e200f756d2a22b0ce0ce30cb228e69342a0098e57b4b2"
-    ),
     "penn_jae.dat": Remote(
         f"{_PAPER}/penn_jae.dat", "bf209368d6103cd8e54b734d32e23e3c3d7475ebbdecfac83769d36be6c0e71a"
     ),
@@ -62,7 +59,7 @@ def _locate(name: str) -> Path:
 
 
 def bundle() -> list[Path]:
-    """Put the paper's three files beside the shipped data, so that a wheel carries them."""
+    """Put the two downloaded files beside the shipped data, so that a wheel carries them."""
     for name in REMOTES:
         if (found := _locate(name)) != SHIPPED / name:
             shutil.copyfile(found, SHIPPED / name)
@@ -85,12 +82,10 @@ def load_castle() -> pd.DataFrame:
 
 
 def load_401k() -> pd.DataFrame:
-    """The 9,915 households of Chernozhukov et al. (2018). Downloaded on first use."""
-    data = pd.read_stata(_locate("sipp1991.dta"))
-    # Stored as int8 and float32, in which a square overflows.
-    return data.astype(
-        {name: "int64" if kind.kind == "i" else "float64" for name, kind in data.dtypes.items()}
-    )
+    """The 9,915 households of Chernozhukov et al. (2018). Shipped."""
+    # In the order of the paper's own file, for programs that pick columns by position.
+    order = "nifa net_tfa tw age inc fsize educ db marr twoearn e401 p401 pira hown"
+    return pd.read_csv(SHIPPED / "pension.csv.gz")[order.split()]
 
 
 def load_bonus(all_arms: bool = False) -> pd.DataFrame:

@@ -12,20 +12,13 @@ import numpy as np
 from ..arrays import Controls, Floats, Ints, varies_within
 from ..effects import Effects
 from ..errors import DataError, IdentificationError, quoted
-from .checks import check_span, check_variation, lies_in_clusters
-from .design import MANY_LEVELS, WITHIN, Design
+from .checks import check_span, check_variation, set_by_levels
+from .design import WITHIN, Design
+from .factors import large_factors, lies_in_clusters
+from .lags import check_lagged_outcome
 from .redundant import with_columns
 
 DEMEANED = " (demeaned)"
-
-
-def large_factors(design: Design) -> dict[str, Ints]:
-    """The factors that have many levels, or whose levels lie within the clusters."""
-    return {
-        name: codes
-        for name, codes in design.levels.items()
-        if codes.max() >= MANY_LEVELS or lies_in_clusters(codes, design)
-    }
 
 
 def without_singletons(design: Design) -> Design:
@@ -49,35 +42,41 @@ def with_fixed_effects(design: Design) -> Design:
     if not (large := large_factors(design)):
         return design
     finest = _finest(design.levels)
+    for codes in large.values():
+        design = design.warning(*check_lagged_outcome(design, codes, differenced=False))
     effects = Effects(list(finest.values()), design.weights)
-    rest = without_dummies(design, large)
-    roles, x = (
-        effects.absorb(np.vstack([design.y, design.d.T, design.z.T]).T),
-        effects.absorb(rest.dense),
-    )
-    check_identified(design, roles, x)
-    names = rest.names[: x.shape[1]]
-    demeaned = {name + DEMEANED: design.control_variables[name] for name in names}
-    within = with_columns(rest, dict(zip(demeaned, x.T, strict=True)))
-    nested = any(lies_in_clusters(codes, design) for codes in large.values())
-    return replace(
-        design,
-        # Folds keep clusters whole, so the dummies of a factor within them could teach nothing.
-        x=within if nested else design.x,
+    dummies = {column for name in design.levels for column in design.factors[name].columns}
+    roles = effects.absorb(np.vstack([design.y, design.d.T, design.z.T]).T)
+    within, variables = {}, dict(design.control_variables)
+    for formula, x in design.by_formula().items():
+        # Dummies alone have nothing left to teach, and the estimate is then least squares.
+        rest = without_dummies(design, design.levels if dummies >= {*x.names} else large, x)
+        left = effects.absorb(rest.dense)
+        check_identified(design, roles, left)
+        demeaned = {name + DEMEANED: variables[name] for name in rest.names[: left.shape[1]]}
+        within[formula] = with_columns(rest, dict(zip(demeaned, left.T, strict=True)))
+        variables |= demeaned
+    absorbed = replace(
+        design.with_view(WITHIN, within),
         unabsorbed=design,
         effects=effects,
-        other_controls=design.other_controls | {WITHIN: within},
-        control_variables=design.control_variables | demeaned,
+        control_variables=variables,
         inflation=inflation(list(finest.values()), design),
         facts=design.facts | described(finest),
     )
+    # Folds keep clusters whole, so the dummies of a factor within them could teach nothing.
+    nested = any(lies_in_clusters(codes, design) for codes in large.values())
+    nothing_else = not any(x.shape[1] for x in within.values())
+    if nested or nothing_else or set_by_levels(design):
+        return absorbed.with_view("", within)
+    return absorbed
 
 
-def without_dummies(design: Design, factors: Iterable[str]) -> Controls:
-    """The controls, less the columns of some factors."""
+def without_dummies(design: Design, factors: Iterable[str], x: Controls) -> Controls:
+    """Some controls, less the columns of some factors."""
     dummies = {column for name in factors for column in design.factors[name].columns}
-    kept = np.array([name not in dummies for name in design.x.names], dtype=bool)
-    return design.x if kept.all() else design.x.select(kept)
+    kept = np.array([name not in dummies for name in x.names], dtype=bool)
+    return x if kept.all() else x.select(kept)
 
 
 def described(factors: dict[str, Ints]) -> dict[str, str]:

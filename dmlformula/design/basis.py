@@ -21,7 +21,7 @@ from .matrix import build_matrix
 from .moderators import Moderators, any_outside, expand, present_in, written_terms
 from .redundant import spread_rows
 from .source import Source
-from .terms import Terms
+from .terms import Terms, without_constant
 
 
 class Basis:
@@ -91,7 +91,8 @@ class Basis:
 def _with_intercept(
     terms: Terms, expanded: list[Term], rows: Rows, n_rows: int
 ) -> tuple[Floats, list[str]]:
-    matrix = build_matrix("basis", expanded, terms.evaluate(expanded, rows), n_rows, MAX_PARAMETERS)
+    values = without_constant(expanded, terms.evaluate(expanded, rows))
+    matrix = build_matrix("basis", expanded, values, n_rows, MAX_PARAMETERS)
     return np.vstack([np.ones(n_rows), matrix.dense.T]).T, ["Intercept", *matrix.names]
 
 

@@ -1,30 +1,32 @@
 """From a formula and a frame to a checked ``Design``."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..arrays import Floats, Ints, Mask, crossed
+from ..arrays import Floats, Ints, crossed, is_dummy
 from ..errors import DataError, FormulaError, IdentificationError, quoted
 from ..formula import Formula, Part, Term, parse_part, term_label
 from ..limits import MAX_PARAMETERS
 from .absorbed import without_singletons
 from .checks import check_design
-from .columns import Column, Rows, check_finite
+from .columns import Column, Rows
 from .design import Arms, Design, Factor
-from .expressions import Categories, Value, missing_rows, present_rows
+from .expressions import Categories, Value, present_rows
+from .far_cells import with_far_cells_named
+from .lags import check_windows
 from .matrix import Matrix, build_matrix
 from .redundant import controls_from
 from .roles import Cast, cast_role, check_roles, variables_of
+from .rows import check_missing, filled_within, many_dropped, stand_ins, weighted_rows
 from .source import UNNAMED, Source
-from .terms import Terms, in_text_order, labels_of, untreated_first
+from .terms import Terms, in_text_order, labels_of, untreated_first, without_constant
 
 MAX_ARMS = 20
-MIN_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Needs:
     discrete : the roles that the model needs as arms: ``"treatment"``, ``"instrument"``.
     binary : those of them that must have two levels.
     absorbs : whether the model can take factors as fixed effects.
+    by_period : whether it reads a unit's controls in some periods only.
+    standardises : whether a learner scales the controls by their spread.
     """
 
     clusters: Sequence[Any] = ()
@@ -52,6 +56,8 @@ class Needs:
     discrete: Sequence[str] = ()
     binary: Sequence[str] = ()
     absorbs: bool = False
+    by_period: bool = False
+    standardises: bool = False
     missing: str = "drop"
 
 
@@ -77,21 +83,34 @@ def build_design(
         *(_control_terms(part, terms, roles, taken) for part in parts), strict=True
     )
 
-    every_term = [term for part in (*roles.values(), *x_terms) for term in part]
-    complete = _complete_rows(len(source), terms.columns(every_term) + extras, needs.missing)
-    kept, w = _weighted_rows(np.flatnonzero(complete), weights)
+    every_control = [term for part in x_terms for term in part]
+    x_columns = terms.columns(every_control)
+    needed = terms.columns([term for part in roles.values() for term in part]) + extras
+    complete, stand_in = present_rows(len(source), needed + x_columns), None
+    if needs.by_period and needs.missing == "drop" and not complete.all():
+        unit = panel["unit"].labels(slice(None)).codes
+        if filled := _filled(terms, every_control, [*clusters, weights], unit):
+            design = build_design(formula, source.replacing(filled), scope, needs)
+            names = quoted(column.name for column in filled)
+            return design.noting(f"Constant within units, and so filled in where missing: {names}.")
+        stand_in = stand_ins(x_columns, unit)
+        complete = present_rows(len(source), needed) & (stand_in >= 0)
+    check_missing(complete, needed + x_columns, needs.missing)
+    kept, w = weighted_rows(np.flatnonzero(complete), weights)
     rows: Rows = slice(None) if len(kept) == len(source) else kept
+    x_rows = rows if stand_in is None else stand_in[kept]
+    check_windows(terms, roles, every_control, kept)
 
-    y, y_names, _ = _role("outcome", y_terms, terms, rows, len(kept), False)
+    y, y_names, *_ = _role("outcome", y_terms, terms, rows, len(kept), False)
     if len(y_names) != 1:
         raise FormulaError(
             f"The outcome must be one numeric or two-level variable, but "
             f"{quoted(labels_of(y_terms))} gives {len(y_names)} columns. Fit one outcome at a time."
         )
-    d, d_names, arms = _role(
+    d, d_names, arms, d_products = _role(
         "treatment", d_terms, terms, rows, len(kept), "treatment" in needs.discrete
     )
-    z, z_names, z_arms = _role(
+    z, z_names, z_arms, z_products = _role(
         "instrument", z_terms, terms, rows, len(kept), "instrument" in needs.discrete
     )
     for role, found in (("treatment", arms), ("instrument", z_arms)):
@@ -100,10 +119,12 @@ def build_design(
                 f"The {role} `{found.name}` has {len(found)} levels, {quoted(found.levels)}, but "
                 "this model needs two. Recode it, or use `dml.plr` or `dml.pliv`."
             )
-    matrices = [_controls(part, terms, rows, len(kept)) for part in x_terms]
+    matrices = [_controls(part, terms, x_rows, len(kept)) for part in x_terms]
     controls = [controls_from(m.dense, m.sparse, m.names) for m in matrices]
     x, redundant = controls[0]
-    reads = {term: variables_of([term], terms.expressions) for part in x_terms for term in part}
+    redundant += sorted(map(term_label, set(x_terms[0]) - set(matrices[0].terms)))
+    reads = {term: variables_of([term], terms.expressions) for term in every_control}
+    outcome = terms.of(y_terms)[0].reads[:1]
 
     notes = [f"Contrasts are against {arms.label(0)}."] if arms and d_names != (arms.name,) else []
     if zero := complete.sum() - len(kept):
@@ -128,7 +149,13 @@ def build_design(
         weights_name=weights.name if weights else None,
         clusters=tuple(pd.factorize(column.labels(rows).codes)[0] for column in clusters),
         cluster_names=tuple(column.name for column in clusters),
-        other_controls=dict(zip(needs.other_controls, (c for c, _ in controls[1:]), strict=True)),
+        other_controls={
+            ("", text): own
+            for text, (own, _) in zip(needs.other_controls, controls[1:], strict=True)
+        },
+        written=frozenset(name for matrix in matrices for name in matrix.names),
+        products=d_products | z_products,
+        recorded=None if stand_in is None else stand_in[kept] == kept,
         control_variables={
             name: reads[term]
             for matrix in matrices
@@ -137,13 +164,32 @@ def build_design(
         factors=_factors(matrices, terms),
         role_variables={variable: cast.role for cast in casts[0] for variable in cast.own},
         panel={role: column.labels(slice(None))[rows] for role, column in panel.items()},
-        shifted=tuple(label for label, x in terms.expressions.items() if x.variables != x.reads),
+        shifted={
+            label: x.reads[:1] == outcome for label, x in terms.expressions.items() if x.shifts
+        },
         n_missing=int(len(source) - complete.sum()),
         n_left_out=int(zero),
         notes=tuple(notes),
+        warnings=tuple(many_dropped(complete, needed + x_columns)),
     )
     design = without_singletons(design) if needs.absorbs else design
-    return replace(design, warnings=tuple(check_design(design, needs.discrete, needs.absorbs)))
+    design = design.warning(*check_design(design, needs.discrete, needs.absorbs))
+    return with_far_cells_named(design, needs.standardises)
+
+
+def _filled(
+    terms: Terms, controls: list[Term], further: list[Column | None], unit: Ints
+) -> list[Column]:
+    """The controls, clusters and weights that a unit has once, filled in for its other rows."""
+    expressions = terms.of(controls)
+    names = [name for x in expressions for name in x.reads] + [x.name for x in further if x]
+    as_they_are = {name for x in expressions if x.fills or x.shifts for name in x.reads}
+    columns = [
+        terms.source.column(name)
+        for name in dict.fromkeys(names)
+        if name in terms.source and name not in as_they_are
+    ]
+    return [filled for column in columns if (filled := filled_within(column, unit))]
 
 
 def _factors(matrices: list[Matrix], terms: Terms) -> dict[str, Factor]:
@@ -182,37 +228,12 @@ def _control_terms(
     return controls, casts
 
 
-def _complete_rows(n_rows: int, columns: list[Column], missing: str) -> Mask:
-    gaps = missing_rows(columns)
-    counts = sorted(((int(mask.sum()), name) for name, mask in gaps.items()), reverse=True)
-    where = ", ".join(f"`{name}` ({count:,})" for count, name in counts[:6])
-    if gaps and missing == "raise":
-        raise DataError(f"Values are missing in {where}. Pass `missing='drop'` to drop those rows.")
-    complete = present_rows(n_rows, columns)
-    if (left := complete.sum()) < MIN_ROWS:
-        reason = f" Of {n_rows:,} rows, values are missing in {where}." if gaps else ""
-        raise DataError(f"{f'Only {left}' if left else 'No'} rows are left to fit.{reason}")
-    return complete
-
-
-def _weighted_rows(rows: Ints, weights: Column | None) -> tuple[Ints, Floats | None]:
-    """The rows of positive weight, and their weights scaled to mean one unless all are equal."""
-    if weights is None:
-        return rows, None
-    w = weights.numbers(rows, "weights")
-    if negative := np.sum(w < 0):
-        raise DataError(f"The weights `{weights.name}` are negative in {negative:,} rows.")
-    rows, w = rows[w > 0], w[w > 0]
-    if len(rows) < MIN_ROWS:
-        raise DataError(f"The weights `{weights.name}` are zero in all but {len(rows)} rows.")
-    return rows, w / w.mean() if np.ptp(w) else None
-
-
 def _role(
     role: str, role_terms: list[Term], terms: Terms, rows: Rows, n_rows: int, discrete: bool
-) -> tuple[Floats, tuple[str, ...], Arms | None]:
-    """The columns of the outcome, treatments or instruments, and their arms if they have any."""
+) -> tuple[Floats, tuple[str, ...], Arms | None, frozenset[str]]:
+    """The columns of a role, their names, their arms if they have any, and which are products."""
     values = {k: untreated_first(v) for k, v in terms.evaluate(role_terms, rows).items()}
+    values = without_constant(role_terms, values)
     if discrete and len(values) == 1:
         values = {label: _as_levels(role, label, value) for label, value in values.items()}
     for label, value in values.items():
@@ -221,8 +242,6 @@ def _role(
                 f"The {role} `{label}` is constant: it is `{value.labels[0]}` on every row used."
             )
     matrix = build_matrix(f"{role}s", role_terms, values, n_rows, MAX_PARAMETERS)
-    for name, column in zip(matrix.names, matrix.dense.T, strict=True):
-        check_finite(name, column)
     arms = _arms(matrix.dense, values)
     if discrete and role_terms and arms is None:
         raise DataError(
@@ -230,18 +249,15 @@ def _role(
             f"formula gives {quoted(matrix.names)}. For effects by group use `.gate()`; for "
             f"several {role}s use `dml.plr` or `dml.pliv`."
         )
-    return matrix.dense, tuple(matrix.names), arms
-
-
-def _is_dummy(values: Floats) -> bool:
-    return all(((part == 0) | (part == 1)).all() for part in (values[:100], values))
+    products = (name for name, term in zip(matrix.names, matrix.terms, strict=True) if term[1:])
+    return matrix.dense, tuple(matrix.names), arms, frozenset(products)
 
 
 def _as_levels(role: str, label: str, value: Value) -> Value:
     """Read a numeric variable with few values as categories; 0/1 keeps its plain name."""
     if isinstance(value, dict):
         column, *others = value.values()
-        if others or _is_dummy(column):
+        if others or is_dummy(column):
             return value
         count = len(pd.unique(column))
     else:
@@ -257,7 +273,7 @@ def _as_levels(role: str, label: str, value: Value) -> Value:
 
 
 def _arms(columns: Floats, values: Mapping[str, Value]) -> Arms | None:
-    if len(values) != 1 or not _is_dummy(columns) or columns.sum(axis=1).max() > 1:
+    if len(values) != 1 or not is_dummy(columns) or columns.sum(axis=1).max() > 1:
         return None
     ((label, value),) = values.items()
     code = (columns @ np.arange(1, columns.shape[1] + 1)).astype(np.int16)

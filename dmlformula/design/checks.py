@@ -5,25 +5,28 @@ proves that the relation does not hold.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array, hstack
 from scipy.sparse.linalg import lsmr
-from scipy.special import gammaln
 
 from ..arrays import Controls, Floats, Ints, crossed, varies_within
 from ..errors import DataError, DMLWarning, IdentificationError, quoted
-from ..formula import is_product
+from .copies import SURPRISE, check_copies
 from .design import Design
 from .doubts import doubts
+from .factors import large_factors, lies_in_clusters
 from .redundant import row_codes, spread_rows, standardised
 
 EXACT = 1e-6
 """A share of variance left unexplained that is put down to rounding in the saved data."""
-SURPRISE = 25.0
-"""A pattern is taken as real when chance would give it with a log probability below minus this."""
 _NARROW = 1000
+_IF_COMPUTED = (
+    "If one of these controls was computed from it, remove that one. Otherwise these data do not "
+    "identify the effect, and leaving a control out would only confound it."
+)
 
 
 def check_design(design: Design, discrete: Sequence[str], absorbs: bool) -> list[DMLWarning]:
@@ -52,17 +55,18 @@ def check_design(design: Design, discrete: Sequence[str], absorbs: bool) -> list
                 raise IdentificationError(
                     f"The {role} `{name}` is a copy of the outcome `{design.outcome}`."
                 )
-    for x in (design.x, *design.other_controls.values()):
+    found = []
+    for x in design.by_formula().values():
         for role, values, names in roles:
-            _check_copies(role, values, names, x)
+            found += check_copies(role, values, names, x, design)
         for role, values, names in roles:
             check_span(role, values, names, x)
     # Panel models exist for treatments that are set by unit and period, and count their own arms.
     if not design.panel:
         for role, values, names in roles[1:]:
-            _check_cells(role, values, names, design)
+            _check_cells(role, values, names, design, absorbs)
     _check_cluster_dummies(design, absorbs)
-    return doubts(design, discrete, absorbs)
+    return found + doubts(design, discrete, absorbs)
 
 
 def check_variation(role: str, values: Floats, names: tuple[str, ...]) -> None:
@@ -92,49 +96,6 @@ def _check_totals_row(design: Design) -> None:
             f"The last row holds the totals of `{design.outcome}` and `{design.treatments[0]}`. "
             "Drop it, for example with `data.iloc[:-1]`."
         )
-
-
-def _check_copies(role: str, values: Floats, names: tuple[str, ...], x: Controls) -> None:
-    """Refuse a control that rises or falls with a variable so exactly that one fixes the other."""
-    rows = spread_rows(len(values), 256)
-    sample = x.dense[rows]
-    for name, target in zip(names, values.T, strict=True):
-        # A product with a moderator rightly rises with it.
-        if is_product(name):
-            continue
-        order = np.argsort(target[rows])
-        starts = np.flatnonzero(np.diff(target[rows][order], prepend=-np.inf))
-        low, high = (f.reduceat(sample[order], starts) for f in (np.minimum, np.maximum))
-        rising, falling = (high[:-1] <= low[1:]).all(axis=0), (low[:-1] >= high[1:]).all(axis=0)
-        apart = ((high[:-1] < low[1:]) | (low[:-1] > high[1:])).all(axis=0)
-        for j in np.flatnonzero((rising | falling) & (apart | (low == high).all(axis=0))):
-            if _is_monotone_in(x.dense[:, j], target):
-                raise IdentificationError(
-                    f"The control `{x.names[j]}` is a copy or a transform of the {role} `{name}`. "
-                    "Remove it from the part after `|`."
-                )
-            if _is_monotone_in(target, x.dense[:, j]):
-                raise IdentificationError(
-                    f"The control `{x.names[j]}` determines the {role} `{name}`: a threshold "
-                    "separates its values, so no rows are alike in the one and differ in the "
-                    "other. Remove the control, or use a regression-discontinuity design."
-                )
-
-
-def _is_monotone_in(effect: Floats, cause: Floats) -> bool:
-    """Whether one column is a monotone function of another, beyond what chance could give."""
-    # A rare dummy passes any sample; the rows at its extremes settle it without a sort.
-    top = effect == effect.max()
-    if top.all() or (
-        cause[top].min() <= cause[~top].max() and cause[top].max() >= cause[~top].min()
-    ):
-        return False
-    order = np.argsort(cause)
-    steps, tied = np.diff(effect[order]), np.diff(cause[order]) == 0
-    if steps[tied].any() or ((steps > 0).any() and (steps < 0).any()):
-        return False
-    counts = np.unique(effect, return_counts=True)[1]
-    return bool(gammaln(len(effect) + 1) - gammaln(counts + 1).sum() > SURPRISE)
 
 
 def _residual_shares(values: Floats, x: Floats) -> tuple[Floats, Floats]:
@@ -169,8 +130,7 @@ def check_span(role: str, values: Floats, names: tuple[str, ...], x: Controls) -
         named = _built_from(values @ (directions[:, 0] / values.std(axis=0)), x)
         raise IdentificationError(
             f"The controls determine {subject} {quoted(involved)}: it is a linear function of "
-            "them, so no variation is left to estimate an effect from. Remove one of the controls "
-            f"that it is built from{named}."
+            f"them{named}, so no variation is left to estimate an effect from. {_IF_COMPUTED}"
         )
 
 
@@ -180,7 +140,7 @@ def _built_from(target: Floats, x: Controls) -> str:
         return ""
     rows = spread_rows(len(target), 20_000)
     coefs = np.linalg.lstsq(standardised(x.dense[rows]), standardised(target[rows]), rcond=None)[0]
-    return f": {quoted(name for name, b in zip(x.names, coefs, strict=True) if abs(b) > 1e-3)}"
+    return f" ({quoted(name for name, b in zip(x.names, coefs, strict=True) if abs(b) > 1e-3)})"
 
 
 def _residual_shares_wide(values: Floats, x: Controls) -> tuple[Floats, Floats]:
@@ -201,12 +161,17 @@ def _residual_shares_wide(values: Floats, x: Controls) -> tuple[Floats, Floats]:
     return shares, directions
 
 
-def _check_cells(role: str, values: Floats, names: tuple[str, ...], design: Design) -> None:
+def _check_cells(
+    role: str, values: Floats, names: tuple[str, ...], design: Design, absorbs: bool
+) -> None:
     """Refuse a variable that never varies among rows with the same discrete controls.
 
     A policy set by region and year is not linear in their dummies, but a flexible learner
-    reproduces it, and what is then estimated is noise.
+    reproduces it, and what is then estimated is noise. Fixed effects are additive, so a model that
+    absorbs the factors can estimate it, and then hides their dummies from the learners.
     """
+    if absorbs and large_factors(design) and set_by_levels(design):
+        return
     rows = spread_rows(design.n, 5_000)
     head = design.x.dense[rows[:: max(1, len(rows) // 200)]]
     few = np.flatnonzero((np.diff(np.sort(head, axis=0), axis=0) != 0).sum(axis=0) < 20)
@@ -226,9 +191,18 @@ def _check_cells(role: str, values: Floats, names: tuple[str, ...], design: Desi
                 raise IdentificationError(
                     f"The controls determine the {role} `{name}`: it never varies among rows "
                     f"that share {quoted(_culprits(columns, target))}, so its effect cannot be "
-                    "told from theirs. Remove one of these controls; for a policy set by unit and "
-                    "period, see `dml.did` and `dml.plpr`."
+                    "told from theirs. For a policy set by region and period, use `dml.did`, or "
+                    "`dml.plr` with `C(region) + C(period)` and `cluster=region`. If a control "
+                    "was computed from it, remove that one."
                 )
+
+
+def set_by_levels(design: Design) -> bool:
+    """Whether rows share their level of every factor, and with it a treatment or an instrument."""
+    cell = reduce(crossed, design.levels.values())
+    if cell.max() + 1 == design.n:
+        return False
+    return not all(varies_within(cell, column).any() for column in (*design.d.T, *design.z.T))
 
 
 def _cells(columns: Mapping[str, Floats]) -> Ints:
@@ -244,19 +218,19 @@ def _culprits(columns: Mapping[str, Floats], target: Floats) -> list[str]:
     return list(columns)
 
 
-def lies_in_clusters(level: Ints, design: Design) -> str | None:
-    """The way of clustering, if any, that holds most rows' levels of a factor whole."""
-    ways = zip(design.cluster_names, design.clusters, strict=True)
-    return next((name for name, c in ways if varies_within(level, c)[level].mean() < 0.5), None)
-
-
 def _check_cluster_dummies(design: Design, absorbs: bool) -> None:
     """A held-out cluster's own dummy is never seen in training, so it would control for nothing."""
     for name, (codes, _, slopes) in design.factors.items():
         if (slopes or not absorbs) and (cluster := lies_in_clusters(codes, design)):
-            advice = "; `dml.plr` and `dml.pliv` take it as a fixed effect" * (not slopes)
             raise IdentificationError(
                 f"The levels of the control `{name}` lie within single clusters of `{cluster}`. "
-                "Folds keep clusters whole, so no learner could estimate their effects. Remove "
-                f"the control{advice}."
+                "Folds keep clusters whole, so no learner could estimate their effects, and "
+                f"leaving them out may confound. {_BY_HAND if slopes else _ABSORBED}"
             )
+
+
+_ABSORBED = "Use `dml.plr` or `dml.pliv`, which remove them exactly as fixed effects."
+_BY_HAND = (
+    "Remove them first: regress the outcome, the treatments and the other controls on this term "
+    "and the fixed effects by least squares, and fit the residuals with `dml.plr` or `dml.pliv`."
+)

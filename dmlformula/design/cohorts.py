@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,23 +14,29 @@ from ..limits import MAX_CELLS, check_size
 from .design import Design
 from .doubts import SMALL_ARM
 from .panel import by_unit_and_time
-from .periods import period_label, periods_of, uneven
+from .periods import period_label, periods_of, uneven, without_empty_periods
 
 NEVER = np.iinfo(np.int32).max
 """The cohort of a unit that is not treated in any period of the data."""
 
 
 class Group(NamedTuple):
-    """Some rows, and how many independent units they hold."""
+    """Some rows, how many independent units they hold, and the first few of them."""
 
     label: str
     rows: Mask
     size: int
+    head: Ints
 
     @property
     def is_small(self) -> bool:
-        """Whether it is too small to learn from, or to show its own variance."""
+        """Whether it has too few independent units to show its own variance."""
         return self.size < SMALL_ARM
+
+    @property
+    def can_teach(self) -> bool:
+        """Whether it has rows enough to learn from, with some outside each fold."""
+        return len(self.head) >= SMALL_ARM and self.size > 1
 
 
 class Comparison(NamedTuple):
@@ -48,7 +55,8 @@ class Cell(NamedTuple):
     base: int
     treated: Group
     comparisons: list[Comparison]
-    controls: Controls
+    view: str
+    """The view of the design's controls that holds those of the earlier period."""
 
     @property
     def own_groups(self) -> list[Group]:
@@ -96,64 +104,118 @@ class Staggered:
         return {"pre": [float(c.period < c.cohort - self.anticipation) for c in self.cells]}
 
 
+class _Panel(NamedTuple):
+    """A design whose rows are units, or cross-sections' rows, and what each period has of them.
+
+    The arrays are (periods, rows): the user's row or -1, and whether it has the controls.
+    """
+
+    design: Design
+    cohort: Ints
+    outcomes: Floats | None
+    row: Ints
+    recorded: Mask
+
+
 def staggered(control: str, anticipation: int, base: str, given: Any, design: Design) -> Design:
     """Reduce a panel to one row a unit, and list the cells. ``given`` is the user's cohort."""
-    is_panel = "unit" in design.panel
-    design = by_unit_and_time(design) if is_panel else design
+    rows = without_empty_periods(design)
+    if "unit" in rows.panel:
+        rows = by_unit_and_time(rows)
+    lay_out = partial(_laid_out, control, anticipation, base, given)
+    panel, layout, skipped = lay_out(rows)
+    read = _rows_read(panel, layout)
+    notes = [*panel.design.notes, *_notes(panel, layout, skipped, read)]
+    # Units that no cell can use would otherwise count among the clusters.
+    if not (used := read.any(axis=0)).all():
+        kept = panel.row[:, used]
+        panel, layout, _ = lay_out(rows.take(np.sort(kept[kept >= 0])))
+    design, n_used = panel.design, int(read.sum())
+    small = dict.fromkeys(layout.label(cell.cohort) for cell in layout.cells if cell.is_small)
+    caveat = (
+        f"Small cohorts (under {SMALL_ARM} independent units) borrow the comparison group's "
+        f"variance for their errors: {quoted(small, most=12)}."
+    )
+    time = periods_of(design)[0]
+    return replace(
+        design,
+        layout=layout,
+        strata=crossed(panel.cohort, time)
+        if panel.outcomes is None
+        else pd.factorize(panel.cohort)[0],
+        n_used=n_used,
+        n_left_out=rows.n_left_out + rows.n - n_used,
+        notes=tuple(notes),
+        caveats=(caveat,) if small else (),
+    ).warning(*_small_comparison(design, layout))
+
+
+def _laid_out(
+    control: str, anticipation: int, base: str, given: Any, design: Design
+) -> tuple[_Panel, Staggered, dict[str, list[str]]]:
+    """The cells of some rows, and by what they lack the names of those that cannot be had."""
     time, periods = periods_of(design)
     cohort = None if given is None else _given_cohorts(design, given, time, periods)
-    rows, outcomes, n_rows = design, None, np.ones(design.n, dtype=int)
-    if is_panel:
-        design, cohort, outcomes, seen, controls = _by_unit(design, time, periods, cohort)
-        n_rows = seen.sum(axis=0)
+    if "unit" in design.panel:
+        panel = _by_unit(design, time, periods, cohort)
     else:
-        seen, controls = time == np.arange(len(periods))[:, None], [design.x] * len(periods)
-    assert cohort is not None
-    # Units that no cell can use would otherwise count among the clusters.
-    if (idle := cohort <= anticipation).any() and not idle.all():
-        count = design.count_units(idle & (cohort >= 0))
-        note = f"Left out, having no base period: {design.units(count)}." * bool(count)
-        rest = rows.take(np.flatnonzero(~np.repeat(idle, n_rows)))
-        rest = replace(rest, notes=design.notes, n_left_out=rows.n_left_out + rows.n - rest.n)
-        return staggered(control, anticipation, base, given, rest.noting(note))
-    layout = Staggered(cohort, periods, anticipation, outcomes, [])
-    finder = _Finder(design, layout, seen, control)
+        assert cohort is not None
+        seen = time == np.arange(len(periods))[:, None]
+        panel = _Panel(design, cohort, None, np.where(seen, np.arange(design.n), -1), seen)
+    layout = Staggered(panel.cohort, periods, anticipation, panel.outcomes, [])
+    finder = _Finder(panel, layout, control)
     skipped: dict[str, list[str]] = {}
     for g, t, b in _schedule(layout, base):
-        found = finder.cell(g, t, b, controls[min(t, b)])
+        found = finder.cell(g, t, b)
         if isinstance(found, Cell):
             layout.cells.append(found)
         else:
             skipped.setdefault(found, []).append(f"ATT({layout.label(g)}, {layout.label(t)})")
     if not any(cell.period >= cell.cohort for cell in layout.cells):
-        advice = " Try `control='notyet'`." * bool(
-            control == "never" and cohort.max() < len(periods)
-        )
+        treated_later = len({*panel.cohort[panel.cohort > anticipation]}) > 1
+        all_treated = control == "never" and panel.cohort.max() < len(periods)
+        advice = " Try `control='notyet'`." if all_treated and treated_later else ""
         raise IdentificationError(
             "There is no comparison group: no cohort has both a period before its treatment and "
             f"two or more {'never-treated' if control == 'never' else 'untreated'} units to be "
             f"compared with.{advice} Every distinct value of `time` counts as a period."
         )
-    small = dict.fromkeys(layout.label(c.cohort) for c in layout.cells if c.is_small)
-    design = design.noting(
-        "The periods are unevenly spaced; event time counts periods of the data." * uneven(periods),
-        *(
-            f"Not estimated, as they have {reason}: {quoted(cells)}."
-            for reason, cells in skipped.items()
-        ),
-        f"Small cohorts (under {SMALL_ARM} independent units) get no propensity model, and their "
-        f"errors borrow the comparison group's variance: {quoted(small, most=12)}." * bool(small),
-    )
-    used = np.logical_or.reduce([c.with_treated for cell in layout.cells for c in cell.comparisons])
-    return replace(
-        design,
-        layout=layout,
-        other_controls=design.other_controls | {f"period {t}": x for t, x in enumerate(controls)},
-        strata=pd.factorize(cohort)[0] if is_panel else crossed(cohort, time),
-        n_used=int(n_rows[used].sum()),
-        n_left_out=design.n_left_out + int(n_rows[~used].sum()),
-        warnings=(*design.warnings, *_small_comparison(design, layout)),
-    )
+    return panel, layout, skipped
+
+
+def _rows_read(panel: _Panel, layout: Staggered) -> Mask:
+    """(periods, rows): which of the user's rows some cell reads."""
+    read = np.zeros(panel.row.shape, dtype=bool)
+    for cell in layout.cells:
+        for comparison in cell.comparisons:
+            read[cell.period] |= comparison.with_treated
+            read[cell.base] |= comparison.with_treated
+    return read & (panel.row >= 0)
+
+
+def _notes(
+    panel: _Panel, layout: Staggered, skipped: dict[str, list[str]], read: Mask
+) -> Iterator[str]:
+    """What was left out, and why."""
+    cohort, unread = panel.cohort, ((panel.row >= 0) & ~read).sum(axis=0)
+    if uneven(layout.periods):
+        yield "The periods are unevenly spaced; event time counts periods of the data."
+    if (early := (cohort >= 0) & (cohort <= layout.anticipation)).any():
+        count = panel.design.units(panel.design.count_units(early))
+        yield f"Left out, having no base period: {count} ({unread[early].sum():,} rows)."
+    if (unknown := cohort < 0).any():
+        yield (
+            f"{unknown.sum():,} units ({unread[unknown].sum():,} rows) are absent just before they "
+            "are first seen treated, so their cohort is unknown and they are left out; `cohort=` "
+            "would place them."
+        )
+    if count := unread[cohort > layout.anticipation].sum():
+        yield (
+            f"{count:,} rows enter no comparison and are left out: no effect is estimated for "
+            "their period, or their unit lacks the other period of the pair or its controls."
+        )
+    for reason, cells in skipped.items():
+        yield f"Not estimated, as they have {reason}: {quoted(cells)}."
 
 
 def _given_cohorts(design: Design, given: Any, time: Ints, periods: pd.Index) -> Ints:
@@ -184,9 +246,7 @@ def _given_cohorts(design: Design, given: Any, time: Ints, periods: pd.Index) ->
     return cohort
 
 
-def _by_unit(
-    design: Design, time: Ints, periods: pd.Index, given: Ints | None
-) -> tuple[Design, Ints, Floats, Mask, list[Controls]]:
+def _by_unit(design: Design, time: Ints, periods: pd.Index, given: Ints | None) -> _Panel:
     """One row a unit, with its cohort, and by period its outcomes, presence and controls."""
     unit, d = pd.factorize(design.panel["unit"].codes)[0], design.d[:, 0]
     same = np.append(False, np.diff(unit) == 0)
@@ -213,21 +273,20 @@ def _by_unit(
     row = np.full((len(periods), len(firsts)), -1)
     row[time, unit] = np.arange(design.n)
     units = design.take(firsts)
-    controls = [units.x] * len(periods)
-    if _varies(design.x, firsts[unit]):
-        controls = [design.x.take(np.where(rows < 0, firsts, rows)) for rows in row]
-    if any(_varies(x, firsts[unit]) for x in design.other_controls.values()):
-        raise OptionError(
-            "In `did`, the controls of `with_controls` must be constant within units."
+    if any(_varies(x, firsts[unit]) for x in design.by_formula().values()):
+        for period, rows in enumerate(np.where(row < 0, firsts, row)):
+            then = {formula: x.take(rows) for formula, x in design.by_formula().items()}
+            units = units.with_view(_view(period), then)
+    if design.weights is not None and (design.weights != design.weights[firsts[unit]]).any():
+        units = units.noting(
+            "The weights change within units; each unit has that of its first period."
         )
-    unknown, w = int(np.sum(cohort < 0)), design.weights
-    units = units.noting(
-        f"{unknown:,} units are absent just before they are first seen treated, so their cohort is "
-        "unknown and they are left out; `cohort=` would place them." * bool(unknown),
-        "The weights change within units; each unit has that of its first period."
-        * (w is not None and bool((w != w[firsts[unit]]).any())),
-    )
-    return units, cohort, np.where(row < 0, 0.0, design.y[row]), row >= 0, controls
+    recorded = row >= 0 if design.recorded is None else (row >= 0) & design.recorded[row]
+    return _Panel(units, cohort, np.where(row < 0, 0.0, design.y[row]), row, recorded)
+
+
+def _view(period: int) -> str:
+    return f"period {period}"
 
 
 def _varies(x: Controls, first: Ints) -> bool:
@@ -261,17 +320,23 @@ def _schedule(layout: Staggered, base: str) -> Iterator[tuple[int, int, int]]:
 class _Finder:
     """Builds cells. Equal sets of rows become one object, so that learners can share their work."""
 
-    def __init__(self, design: Design, layout: Staggered, seen: Mask, control: str) -> None:
-        self._design, self._layout, self._seen, self._control = design, layout, seen, control
+    def __init__(self, panel: _Panel, layout: Staggered, control: str) -> None:
+        self._design, self._layout, self._control = panel.design, layout, control
+        self._seen, self._recorded = panel.row >= 0, panel.recorded
         self._groups: dict[bytes, Group] = {}
 
     def _group(self, label: str, rows: Mask) -> Group:
         key = np.packbits(rows).tobytes()
         if key not in self._groups:
-            self._groups[key] = Group(label, rows, self._design.count_units(rows))
+            self._groups[key] = Group(
+                label,
+                rows,
+                self._design.count_units(rows),
+                np.flatnonzero(rows)[: 2 * SMALL_ARM].copy(),
+            )
         return self._groups[key]
 
-    def cell(self, g: int, t: int, b: int, controls: Controls) -> Cell | str:
+    def cell(self, g: int, t: int, b: int) -> Cell | str:
         """A cell, or what it lacks."""
         layout, seen = self._layout, self._seen
         own, horizon = layout.cohort == g, max(t, b) + layout.anticipation
@@ -280,7 +345,7 @@ class _Finder:
         if self._control == "never":
             others, name = others & (layout.cohort >= len(layout.periods)), "never treated"
         if layout.outcomes is not None:
-            both = seen[t] & seen[b]
+            both = seen[t] & seen[b] & self._recorded[min(t, b)]
             treated, sides = (
                 self._group(cohort, own & both),
                 [(self._group(name, others & both), -1)],
@@ -301,14 +366,18 @@ class _Finder:
             Comparison(group, sign, self._group("", group.rows | treated.rows).rows)
             for group, sign in sides
         ]
-        return Cell(g, t, b, treated, comparisons, controls)
+        view = _view(min(t, b))
+        return Cell(g, t, b, treated, comparisons, view if self._design.has_view(view) else "")
 
 
 def _small_comparison(design: Design, layout: Staggered) -> Iterator[SmallSampleWarning]:
     counts = [min(group.size for group in cell.other_groups) for cell in layout.cells]
+    plain = any(not group.can_teach for cell in layout.cells for group in cell.other_groups)
+    unadjusted = f" Those with under {SMALL_ARM} rows are not adjusted for the controls."
+    unadjusted = unadjusted if plain and design.has_controls else ""
     if few := sum(count < SMALL_ARM for count in counts):
         yield SmallSampleWarning(
             f"{few:,} of {len(counts):,} effects are compared with under {SMALL_ARM} units "
-            f"(as few as {design.units(min(counts))}). They are not adjusted for the controls, and "
-            "their standard errors tend to be too small. Use `control='notyet'`, or fewer periods."
+            f"(as few as {design.units(min(counts))}), so their standard errors tend to be too "
+            f"small.{unadjusted} Where some units are treated later, `control='notyet'` adds them."
         )

@@ -110,6 +110,7 @@ class Column:
             if values.dtype.kind == "f":
                 floats = np.asarray(levels, dtype=float)
                 check_finite(self.name, floats[~np.isnan(floats)])
+                self._check_digits(floats)
                 whole = np.all((floats == np.round(floats)) & (np.abs(floats) < 2**53))
                 levels = floats.astype(np.int64) if whole else floats
             return pd.Categorical.from_codes(codes, pd.Index(list(levels)), validate=False)
@@ -121,12 +122,31 @@ class Column:
                 labels = labels.reorder_categories(labels.categories[numbers.argsort()])
         return labels
 
+    def codes(self, rows: Rows) -> Ints:
+        """Numbers that are equal where some rows are."""
+        return self._array.codes[rows] if self.is_categorical else self._take(rows).factorize()[0]
+
+    def take(self, rows: Ints) -> "Column":
+        """A column of some of the rows."""
+        return Column(self.name, self._take(rows), self.is_text)
+
     def plain(self, rows: Rows) -> pd.Series:
         """Some rows for an expression that treats text as text."""
         return self._take(rows).astype(object) if self.is_text else self.read(rows)
 
     def _take(self, rows: Rows) -> pd.Series:
         return pd.Series(self._array[rows], copy=False)
+
+    def _check_digits(self, levels: Floats) -> None:
+        """Refuse labels so long, and so close, that floating point may have merged some."""
+        precision = np.dtype(f"f{self._array.dtype.itemsize}")
+        steps = np.spacing(np.abs(levels[1:]).astype(precision))
+        if np.any((steps > 1) & (np.diff(levels) <= steps)):
+            raise DataError(
+                f"`{self.name}` holds identifiers such as {levels[-1]:.0f} as floating-point "
+                "numbers, which have too few digits to keep them apart. Read it again as text or "
+                "integers, for example with `dtype='Int64'` in `pandas.read_csv`."
+            )
 
     def _text_as_numbers(self, levels: pd.Index) -> np.ndarray | None:
         numbers = np.asarray(pd.to_numeric(levels, errors="coerce"), dtype=float)
@@ -219,10 +239,12 @@ def _unboxed(name: str, values: pd.Series) -> pd.Series:
         return values
     present = values.notna()
     kind = types.infer_dtype(values[present])
-    if kind == "integer" and present.all():
-        return values.infer_objects() if values.infer_objects().dtype != object else values
     if kind in _NUMERIC_OBJECTS:
-        return values.where(present, np.nan).astype(float)
+        floats = values.where(present, np.nan).astype(float)
+        if kind in ("integer", "decimal") and 2**53 <= floats.abs().max() < np.inf:
+            # As text, long identifiers keep every digit, and still read as numbers.
+            return values.where(present, None).map(str, na_action="ignore")
+        return floats
     if kind in ("date", "datetime", "datetime64"):
         return pd.to_datetime(values, utc=True).dt.tz_localize(None)
     return values

@@ -1,14 +1,14 @@
 """The checked arrays that a model's score works on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..arrays import Controls, Floats, Ints, Mask
+from ..arrays import Controls, Floats, Ints, Mask, crossed, is_dummy
 from ..effects import Effects
 from ..errors import DataError, DMLWarning, FormulaError, suggest
 from .source import Source
@@ -16,7 +16,7 @@ from .source import Source
 MANY_LEVELS = 20
 """A factor with more levels than this is more than a learner can be left to remove."""
 WITHIN = "within the fixed effects"
-"""The key, among the other controls, of those from which demeaned targets are learned."""
+"""The view of the controls from which demeaned targets are learned."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,12 @@ class Design:
     weights_name: str | None = None
     clusters: tuple[Ints, ...] = ()
     cluster_names: tuple[str, ...] = ()
-    other_controls: dict[str, Controls] = field(default_factory=dict)
+    other_controls: dict[tuple[str, str], Controls] = field(default_factory=dict)
+    """By view, such as one period's, and by a learner's own formula; "" is the usual one."""
+    written: frozenset[str] = frozenset()
+    """The columns of controls that come from a formula, and not from the model."""
+    products: frozenset[str] = frozenset()
+    """The treatments and instruments that are interactions."""
     control_variables: dict[str, list[str]] = field(default_factory=dict)
     """For each column of controls, the variables that it is made of."""
     factors: dict[str, Factor] = field(default_factory=dict)
@@ -108,8 +113,10 @@ class Design:
     """The design as it was before its factors became fixed effects."""
     panel: dict[str, pd.Categorical] = field(default_factory=dict)
     """The unit and time of each row, where the model takes them; dropped rows' levels stay."""
-    shifted: tuple[str, ...] = ()
-    """The factors that read neighbouring rows, such as ``lag(y)``."""
+    recorded: Mask | None = None
+    """Where a model reads the controls in some periods only, the rows that have them."""
+    shifted: dict[str, bool] = field(default_factory=dict)
+    """The factors that read neighbouring rows, such as ``lag(y)``; true if of the outcome."""
     lags: int | None = None
     times: Ints | None = None
     """For a time series, the lags of its Newey-West variance and the rows' ascending periods."""
@@ -127,6 +134,8 @@ class Design:
     facts: dict[str, str] = field(default_factory=dict)
     """Lines for the head of the summary."""
     notes: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    """Notes that a table must show too."""
     warnings: tuple[DMLWarning, ...] = ()
 
     @property
@@ -136,8 +145,9 @@ class Design:
 
     @property
     def ungrouped_shift(self) -> str | None:
-        """The first factor that reads neighbouring rows whatever unit they belong to."""
-        return next((label for label in self.shifted if "groupby" not in label), None)
+        """A factor that reads neighbouring rows whatever their unit: the outcome's, if any does."""
+        found = [label for label in self.shifted if ".groupby(" not in label]
+        return max(found, key=self.shifted.__getitem__, default=None)
 
     @property
     def levels(self) -> dict[str, Ints]:
@@ -145,9 +155,19 @@ class Design:
         return {name: factor.codes for name, factor in self.factors.items() if not factor.slopes}
 
     @property
-    def within(self) -> Controls | None:
-        """The controls for targets that are free of the fixed effects, if those are learned too."""
-        return self.other_controls.get(WITHIN)
+    def has_controls(self) -> bool:
+        """Whether any learner has a control to learn from."""
+        return any(x.shape[1] for x in (self.x, *self.other_controls.values()))
+
+    @cached_property
+    def assigned(self) -> Ints:
+        """The combinations of the 0/1 instruments or, without any, of the 0/1 treatments."""
+        arms = self.instrument_arms if self.instruments else self.arms
+        if arms is not None:
+            return arms.code
+        columns = (self.z if self.instruments else self.d).T
+        dummies = [column.astype(np.int8) for column in columns if is_dummy(column)]
+        return reduce(crossed, dummies, np.zeros(self.n, dtype=np.int8))
 
     @cached_property
     def cluster_counts(self) -> tuple[int, ...]:
@@ -181,13 +201,18 @@ class Design:
             factors={
                 k: f._replace(codes=pd.factorize(f.codes[rows])[0]) for k, f in self.factors.items()
             },
-            other_controls={formula: x.take(rows) for formula, x in self.other_controls.items()},
+            other_controls={key: x.take(rows) for key, x in self.other_controls.items()},
+            recorded=None if self.recorded is None else self.recorded[rows],
             panel={role: labels[rows] for role, labels in self.panel.items()},
         )
 
     def noting(self, *notes: str) -> "Design":
         """The design with further notes for the summary; empty ones are passed over."""
         return replace(self, notes=tuple(dict.fromkeys(filter(None, (*self.notes, *notes)))))
+
+    def warning(self, *warnings: DMLWarning) -> "Design":
+        """The design with further warnings."""
+        return replace(self, warnings=(*self.warnings, *warnings))
 
     def count_units(self, rows: Mask) -> int:
         """How many independent units some rows hold: rows, or clusters if there are any."""
@@ -198,9 +223,24 @@ class Design:
         """Such a count in words."""
         return f"{count or 'no'} {'cluster' if self.clusters else 'row'}{'s' * (count != 1)}"
 
-    def controls(self, formula: str) -> Controls:
-        """The controls of a learner that has its own."""
-        return self.other_controls[formula]
+    def controls(self, view: str = "", formula: str = "") -> Controls:
+        """The controls in some view: the model's own, or those of a learner's formula."""
+        return self.other_controls[view, formula] if view or formula else self.x
+
+    def has_view(self, view: str) -> bool:
+        """Whether the controls come in some further view."""
+        return (view, "") in self.other_controls
+
+    def by_formula(self, view: str = "") -> dict[str, Controls]:
+        """Every learner's controls in some view."""
+        every = {("", ""): self.x} | self.other_controls
+        return {formula: x for (own, formula), x in every.items() if own == view}
+
+    def with_view(self, view: str, controls: Mapping[str, Controls]) -> "Design":
+        """The design with a view of the controls, given by formula, added or replaced."""
+        every = {("", ""): self.x} | self.other_controls
+        every |= {(view, formula): x for formula, x in controls.items()}
+        return replace(self, x=every.pop(("", "")), other_controls=every)
 
     def without(self, variables: Sequence[str]) -> "Design":
         """The design without every column of controls that involves some variables."""
@@ -213,7 +253,7 @@ class Design:
             involved = ({name, *self.control_variables[name]} for name in x.names)
             return x.select(np.array([used.isdisjoint(variables) for used in involved], dtype=bool))
 
-        others = {formula: reduced(x) for formula, x in self.other_controls.items()}
+        others = {key: reduced(x) for key, x in self.other_controls.items()}
         x = reduced(self.x)
         names = {name for controls in (x, *others.values()) for name in controls.names}
         factors = {k: f for k, f in self.factors.items() if not f.columns.isdisjoint(names)}

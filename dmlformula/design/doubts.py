@@ -59,15 +59,20 @@ def _small_arms(design: Design, discrete: Sequence[str]) -> Iterator[DMLWarning]
         counts = [design.count_units(arms.rows(arm)) for arm in range(len(arms))]
         count, least = min(counts), LEARNABLE_ARM if role in discrete else 2
         found = f"The arm `{arms.label(counts.index(count))}` has only {design.units(count)}"
+        advice = []
+        if design.clusters:
+            advice.append(" If they are units that adopt a policy in a panel, use `dml.did`.")
+        if len(arms) > 2:
+            advice.append(" Merge it with a like arm, or leave out its rows.")
         if count < min(least, *design.cluster_counts, design.n):
             raise IdentificationError(
-                f"{found}, too few to learn from: this model needs at least {least}. "
-                "Merge it with another arm, or drop it."
+                f"{found}, too few to learn from: this model needs at least {least}."
+                + "".join(advice)
             )
         if count < min(SMALL_ARM, *design.cluster_counts, design.n):
             yield SmallSampleWarning(
-                f"{found}. With fewer than {SMALL_ARM}, standard errors tend to be too small. "
-                "Merge it with another arm if that makes sense."
+                f"{found}. With fewer than {SMALL_ARM}, standard errors tend to be too small."
+                + "".join(advice)
             )
 
 

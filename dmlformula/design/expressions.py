@@ -14,7 +14,7 @@ from formulaic.parser.types import Factor
 from formulaic.utils.cast import as_columns
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from ..arrays import Floats, Mask
+from ..arrays import Floats, Ints, Mask
 from ..errors import DataError, DMLError, FormulaError, suggest
 from ..formula import parse_python
 from .columns import Column, Rows, check_finite, date_error
@@ -25,6 +25,7 @@ from .transforms import FUNCTIONS, Coded, apply_coding
 _SHIFTS = {"lag", "shift", "diff", "pct_change", "rolling", "cumsum"}
 # These deal with missing values themselves, so such rows must reach them.
 _FILLS = {"fillna", "ffill", "bfill", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
+_CATEGORICAL = Factor.Kind.CATEGORICAL
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Expression(ast.NodeTransformer):
         The variables that it reads, in the order written.
     variables : list of str
         The same, except that a lag counts as a variable of its own.
+    shifts, fills : bool
+        Whether it reads neighbouring rows, and whether it deals with missing values itself.
     borrowed : list of str
         Those of them that are the caller's variables and not columns.
     constants : dict
@@ -78,9 +81,10 @@ class Expression(ast.NodeTransformer):
             self._resolve(parse_python(self.label))
         del self._scope
         called = {getattr(node, "attr", getattr(node, "id", "")) for node in self._calls()}
-        self._on_all_rows = bool(called & (_SHIFTS | _FILLS))
+        self.shifts, self.fills = bool(called & _SHIFTS), bool(called & _FILLS)
+        self._on_all_rows = self.shifts or self.fills
         self.reads = list(dict.fromkeys(c.name for cs in self._inputs.values() for c in cs))
-        self.variables = [self.label] if called & _SHIFTS else self.reads
+        self.variables = [self.label] if self.shifts else self.reads
         self._whole: Any = None
 
     @property
@@ -116,6 +120,23 @@ class Expression(ast.NodeTransformer):
                 raise date_error(self.label)
         return numbers
 
+    def rows_moved_by(self, variable: str, row: int) -> Ints:
+        """The rows in which the factor changes with one row of a variable that it reads."""
+        if not self.shifts:
+            return np.array([row])
+        inputs = {alias: self._argument(alias, slice(None)) for alias in self._inputs}
+        own = [alias for alias, columns in self._inputs.items() if columns[0].name == variable]
+        levels = inputs[own[0]].dropna().drop_duplicates().sort_values()
+        results = []
+        # Values near the ends of the range, as a spline refuses any beyond them.
+        for value in levels.iloc[[len(levels) // 20, -1 - len(levels) // 20]]:
+            moved = {x: inputs[x].mask(inputs[x].index == row, value) for x in own}
+            columns = self._columns_of(self._call(inputs | moved))
+            results.append([_numbers_or_codes(column) for column in columns])
+        change = np.nansum(np.abs(np.subtract(results[0], results[1])), axis=0)
+        # A mean over the whole sample moves every row a little.
+        return np.flatnonzero(change > 10 * np.median(change) + 1e-9 * change.max())
+
     def _resolve(self, tree: ast.Expression) -> None:
         self._nodes = list(ast.walk(tree))
         for node in self._nodes:
@@ -124,7 +145,10 @@ class Expression(ast.NodeTransformer):
             elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 self._bound.add(node.id)
             elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
-                raise FormulaError(f"`^` is not a power in `{self.label}`. Use `**`: `I(x**2)`.")
+                raise FormulaError(
+                    f"`^` is not a power in `{self.label}`. Use `**`: `I(x**2)`. For fixest's "
+                    "`a^b`, an effect for each combination of levels, write `C(a):C(b)`."
+                )
         tree = self.visit(tree)
         self._nodes = list(ast.walk(tree))
         self._code = ast.unparse(tree)
@@ -141,14 +165,14 @@ class Expression(ast.NodeTransformer):
             return self._input([self._source.column(str(column))])
         # A caller's `scale = 2`, or patsy's `C`, must not hide the formula language's own.
         own = self._scope.get(name)
-        if callable(own) and not str(getattr(own, "__module__", "")).startswith("patsy"):
+        if callable(own) and not _is_formula_function(own):
             self.constants[name] = own
         elif name not in FUNCTIONS and not hasattr(builtins, name):
             nearest = suggest("C" if name in ("i", "factor") else name, FUNCTIONS)
             raise FormulaError(f"`{name}` in `{self.label}` is not a known function.{nearest}")
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(argument) for argument in node.keywords]
-        if name == "C" and name not in self.constants and node.args:
+        if name in ("C", "hashed") and name not in self.constants and node.args:
             self._as_labels.add(getattr(node.args[0], "id", ""))
         return node
 
@@ -163,6 +187,12 @@ class Expression(ast.NodeTransformer):
         return self._member(node, node.attr)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        level, slope = ast.unparse(node.value), ast.unparse(node.slice)
+        if level in self._source and slope in self._source:
+            raise FormulaError(
+                f"`{level}[{slope}]` would pick rows by position. For fixest's effect and slope "
+                f"for each level, write `C({level}) + {slope}:C({level})`."
+            )
         return self._member(node, getattr(node.slice, "value", None))
 
     def _member(self, node: ast.Attribute | ast.Subscript, key: Any) -> ast.AST:
@@ -178,7 +208,7 @@ class Expression(ast.NodeTransformer):
         if found := self._find_variable(node.id):
             return found
         own = self._scope.get(node.id)
-        if node.id in self._scope and not str(getattr(own, "__module__", "")).startswith("patsy"):
+        if node.id in self._scope and not _is_formula_function(own):
             self.constants[node.id] = own
         elif node.id not in FUNCTIONS and not hasattr(builtins, node.id):
             raise self._source.unknown(node.id)
@@ -224,15 +254,19 @@ class Expression(ast.NodeTransformer):
             return values.astype(bool)
         return values
 
-    def _run(self, rows: Rows) -> Any:
-        inputs = {alias: self._argument(alias, rows) for alias in self._inputs}
+    def _call(self, inputs: Mapping[str, Any]) -> Any:
         try:
             with np.errstate(all="ignore"):
                 names = {**FUNCTIONS, **self.constants, **inputs}
-                result = stateful_eval(self._code, names, {}, self.state, None)
+                return stateful_eval(self._code, names, {}, self.state, None)
         except Exception as error:
             kind = type(error) if isinstance(error, DMLError) else FormulaError
             raise kind(f"`{self.label}` cannot be evaluated: {error}") from error
+
+    def _run(self, rows: Rows) -> Any:
+        result = self._call({alias: self._argument(alias, rows) for alias in self._inputs})
+        if getattr(getattr(result, "__formulaic_metadata__", None), "kind", None) is _CATEGORICAL:
+            result = Coded(result.__wrapped__)
         expected = len(self._source) if isinstance(rows, slice) else len(rows)
         for column in self._pieces(result).values():
             if np.ndim(column) != 1 or len(column) != expected:
@@ -255,6 +289,16 @@ class Expression(ast.NodeTransformer):
 
     def _columns_of(self, result: Any) -> list[Column]:
         return [Column(name, piece) for name, piece in self._pieces(result).items()]
+
+
+def _is_formula_function(own: Any) -> bool:
+    """Whether a caller's name is an import from patsy or formulaic, which ours stand in for."""
+    return str(getattr(own, "__module__", "")).startswith(("patsy", "formulaic.transforms"))
+
+
+def _numbers_or_codes(column: Column) -> Floats:
+    floats = column.floats(slice(None)) if column.is_numeric else None
+    return column.codes(slice(None)) if floats is None else floats
 
 
 def missing_rows(columns: list[Column]) -> dict[str, Mask]:

@@ -20,6 +20,7 @@ from ..arrays import Floats
 from ..errors import DataError
 from ..formula import Term
 from ..limits import MAX_COLUMNS, check_size
+from .columns import check_finite
 from .expressions import Categories, Value
 
 SPARSE_FROM = 100
@@ -79,9 +80,12 @@ def build_matrix(
             for other in others:
                 column *= other
             names.append(name)
+    owners = [term for term in sorted(terms, key=wide.__contains__) for _ in range(widths[term])]
+    for name, term, column in zip(names, owners, dense.T, strict=False):
+        if len(term) > 1:
+            check_finite(name, column)
     kept = [j for term in terms if term in wide for j in spans[term]]
     names += [coded_names[j] for j in kept]
-    owners = [term for term in sorted(terms, key=wide.__contains__) for _ in range(widths[term])]
     return Matrix(dense, coded[:, kept] if kept else None, names, owners)
 
 

@@ -93,7 +93,7 @@ def any_outside(design: Design, columns: list[Column]) -> bool:
         own = design.rows[rows]
         values = column.floats(own) if column.is_numeric else column.labels(own).codes
         values = np.nan_to_num(np.asarray(values, dtype=float))
-        ordered = (values[np.argsort(x[rows])] for x in design.x.dense.T[:100])
+        ordered = (values[np.argsort(x[rows])] for x in design.x.dense.T)
         shuffled = _turns(values)
         if not any(10 * _turns(along) < shuffled for along in ordered):
             return True

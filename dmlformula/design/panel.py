@@ -12,11 +12,12 @@ from .absorbed import (
     check_identified,
     described,
     inflation,
-    large_factors,
     without_dummies,
 )
 from .design import WITHIN, Design
-from .periods import period_label, periods_of
+from .factors import large_factors
+from .lags import check_lagged_outcome, lagged_outcome_error
+from .periods import period_label, periods_of, uneven, without_empty_periods
 from .views import SHOWN, Views
 
 
@@ -48,8 +49,11 @@ def by_unit_and_time(design: Design) -> Design:
 
 def fixed_effects(approach: str, time_effects: bool, design: Design) -> Design:
     """Difference, demean or augment a panel."""
-    levels = by_unit_and_time(design)
-    units, differenced = levels.panel["unit"].codes, approach == "fd"
+    if design.ungrouped_shift and design.shifted[design.ungrouped_shift]:
+        raise lagged_outcome_error(design.ungrouped_shift, design.outcome)
+    levels = by_unit_and_time(without_empty_periods(design))
+    units, differenced = pd.factorize(levels.panel["unit"].codes)[0], approach == "fd"
+    levels = levels.warning(*check_lagged_outcome(levels, units, differenced))
     rows, n_used = _usable_rows(levels, differenced)
     design, unit = levels.take(rows), pd.factorize(units[rows])[0]
     time = np.unique(periods_of(levels)[0][rows], return_inverse=True)[1]
@@ -75,15 +79,18 @@ def fixed_effects(approach: str, time_effects: bool, design: Design) -> Design:
 
     views = Views(rows, unit, time if time_effects else None, design.weights, effects)
     shown = SHOWN[approach] + (Views.demeaned_change,) * (differenced and bool(further))
-    extended = views.side_by_side(shown, without_dummies(levels, large))
-    others = {key: views.side_by_side(shown, x) for key, x in levels.other_controls.items()}
+    extended = {
+        formula: views.side_by_side(shown, without_dummies(levels, large, x))
+        for formula, x in levels.by_formula().items()
+    }
+    design = design.with_view("", extended)
+    if approach == "cre" or further:
+        design = design.with_view(WITHIN, extended)
     alone, partner = levels.n - n_used, "adjacent" if differenced else "other"
     return replace(
         design,
         y=targets[:, 0].copy(),
         d=np.asfortranarray(targets[:, 1:]),
-        x=extended,
-        other_controls=others | ({WITHIN: extended} if approach == "cre" or further else {}),
         arms=None,
         factors={},
         effects=effects,
@@ -93,6 +100,9 @@ def fixed_effects(approach: str, time_effects: bool, design: Design) -> Design:
         n_left_out=design.n_left_out + alone,
         unit_rows=(levels.rows, units),
     ).noting(
+        "The periods are unevenly spaced; each is compared with the one before it in the data."
+        if differenced and uneven(periods_of(levels)[1])
+        else "",
         f"Observations are first differences, from {n_used:,} rows." * differenced,
         f"{alone:,} rows have no {partner} period of their unit and are left out." * bool(alone),
     )

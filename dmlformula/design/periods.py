@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Ints
-from ..errors import DataError, OptionError
+from ..errors import DataError, OptionError, quoted
 from ..options import check_whole
 from .design import Design
 
@@ -23,6 +23,17 @@ def periods_of(design: Design) -> tuple[Ints, pd.Index]:
         order = periods.argsort()
         time, periods = time.reorder_categories(time.categories[order]), periods[order]
     return time.codes.astype(np.int64), periods
+
+
+def without_empty_periods(design: Design) -> Design:
+    """A period whose rows were all dropped is the same as one that the data never had."""
+    time = design.panel["time"]
+    used = np.bincount(time.codes, minlength=len(time.categories)) > 0
+    if used.all():
+        return design
+    panel = design.panel | {"time": time.set_categories(time.categories[used])}
+    empty = quoted(map(period_label, time.categories[~used]))
+    return replace(design, panel=panel).noting(f"These periods have no usable row: {empty}.")
 
 
 def _read_periods(labels: pd.Index) -> pd.Index:
@@ -44,12 +55,19 @@ def period_label(period: Any) -> str:
 
 
 def uneven(periods: pd.Index) -> bool:
-    """Whether some period seems to be absent. Days may skip a long weekend."""
-    if periods.dtype.kind not in "iufM" or len(periods) < 3:
+    """Whether the steps between periods differ by more than the calendar explains."""
+    if len(periods) < 3:
         return False
-    steps = np.diff(periods) if periods.dtype.kind != "M" else (periods[1:] - periods[:-1]).days
-    usual = np.min(steps)
-    return bool(np.max(steps) > max(1.5 * usual, 7 * (periods.dtype.kind == "M")))
+    if isinstance(periods, pd.DatetimeIndex):
+        # Months differ in length, and days may skip a long weekend.
+        return bool(np.ptp((periods[1:] - periods[:-1]).days) > 6)
+    if isinstance(periods, pd.PeriodIndex):
+        periods = pd.Index(periods.asi8)
+    if periods.dtype.kind not in "iuf":
+        return False
+    steps = np.diff(periods)
+    # Fractions of a year are rounded.
+    return bool(np.ptp(steps) > (0.2 * steps.min() if periods.dtype.kind == "f" else 0))
 
 
 def serial(lags: int | None, time: Any) -> dict[str, Any]:
@@ -76,21 +94,19 @@ def _in_order(lags: int, design: Design) -> Design:
             f"The period `{period_label(design.panel['time'][order[repeated[0]]])}` has several "
             "rows, but `hac` is for one time series. For a panel use `cluster=` or `dml.plpr`."
         )
-    index = design.source.index
+    index, shifted = design.source.index, next(iter(design.shifted), None)
     dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) and not design.panel
     if design.shifted and (
         (np.diff(times) < 0).any() or (dated and not index.is_monotonic_increasing)
     ):
-        raise DataError(
-            f"`{design.shifted[0]}` reads neighbouring rows. Sort the data by time first."
-        )
+        raise DataError(f"`{shifted}` reads neighbouring rows. Sort the data by time first.")
     if (
         design.shifted
         and (dated or design.panel)
         and uneven(index if dated else periods_of(design)[1])
     ):
         raise DataError(
-            f"`{design.shifted[0]}` reads neighbouring rows, but some periods have no row. Add "
-            "empty rows for them, for example with `reindex`, or make the lag a column first."
+            f"`{shifted}` reads neighbouring rows, but some periods have no row. Add empty rows "
+            "for them, for example with `reindex`."
         )
     return replace(design.take(order), lags=lags, times=times[order])

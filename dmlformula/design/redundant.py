@@ -7,8 +7,6 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from ..arrays import Controls, Floats, Ints
-from ..formula import is_product
-from .columns import check_finite
 
 SAMPLE = 2_000
 """Checks look at this many rows first, and at all rows only where these leave a doubt."""
@@ -39,9 +37,6 @@ def controls_from(
 
     The columns, in Fortran order, are taken over and may be changed.
     """
-    for j, name in enumerate(names[: dense.shape[1]]):
-        if is_product(name):
-            check_finite(name, dense[:, j])
     redundant = _redundant(dense)
     kept = [j for j in range(dense.shape[1]) if j not in redundant]
     for position, j in enumerate(kept):

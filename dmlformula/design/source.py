@@ -1,5 +1,6 @@
 """Where a formula's names are looked up: a frame's columns and its index."""
 
+import copy
 import re
 from typing import Any
 
@@ -12,10 +13,11 @@ from .columns import Column
 
 UNNAMED = re.compile(r"Unnamed: \d+|")
 """What readers call a column without a header: a saved index, or a trailing separator."""
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 class Source:
-    """A user's frame, which is only ever read.
+    """A user's frame as it was at the call. It is only ever read.
 
     Attributes
     ----------
@@ -29,7 +31,7 @@ class Source:
         if isinstance(data, dict):
             data = pd.DataFrame(data)
         if isinstance(data, pd.DataFrame):
-            self._frame, self.index = data.copy(deep=False), data.index
+            self._frame, self.index = data.copy(deep=not _COPIES_ON_WRITE), data.index
             headers = data.columns.tolist()
         else:
             frame = nw.from_native(data, pass_through=True)
@@ -38,7 +40,7 @@ class Source:
                 raise DataError(
                     f"`data` must be a pandas, polars or Arrow frame, not {type(data).__name__}."
                 )
-            self._frame, self.index = frame.to_native(), pd.RangeIndex(len(frame))
+            self._frame, self.index = frame.clone().to_native(), pd.RangeIndex(len(frame))
             headers = frame.columns
         self.names = [str(header).strip().lstrip("\ufeff") for header in headers]
         self._headers = headers
@@ -69,10 +71,20 @@ class Source:
             self._columns[name] = column
         return self._columns[name]
 
+    def replacing(self, columns: list[Column]) -> "Source":
+        """The same frame with other values in some columns."""
+        other = copy.copy(self)
+        other._columns = self._columns | {column.name: column for column in columns}
+        return other
+
     def variable(self, what: str, given: Any) -> Column:
         """An option that is either a column's name or one value for each row."""
         if isinstance(given, str | int):
             return self.column(str(given))
+        series = nw.from_native(given, allow_series=True, pass_through=True)
+        if isinstance(series, nw.Series) and not isinstance(given, pd.Series):
+            self._check_length(what, len(series))
+            return _foreign_column(series.name or what, series)
         values = self.aligned(what, given)
         if values.ndim == 2 and values.shape[1] == 1:
             values = np.asarray(values)[:, 0]
@@ -94,13 +106,13 @@ class Source:
             )
         if not isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
             listed = isinstance(values, list | tuple) and np.ndim(values[:1]) == 1
-            values = pd.Series(values) if listed else np.asarray(values)
-        if values.ndim == 0 or len(values) != len(self):
-            raise DataError(
-                f"`{what}` has {len(values) if values.ndim else 1:,} values, "
-                f"but the data have {len(self):,} rows."
-            )
+            values = pd.Series(values, dtype=object) if listed else np.asarray(values)
+        self._check_length(what, len(values) if values.ndim else 1)
         return values
+
+    def _check_length(self, what: str, count: int) -> None:
+        if count != len(self):
+            raise DataError(f"`{what}` has {count:,} values, but the data have {len(self):,} rows.")
 
     def unknown(self, name: str) -> FormulaError:
         """The error for a name that is not a column, with the likely reason."""
@@ -151,6 +163,12 @@ class Source:
 def _foreign_column(name: str, series: Any) -> Column:
     """A polars or Arrow column. Its own library codes the labels, with no Python object a row."""
     kind = series.dtype
+    if kind.is_integer() and series.null_count():
+        # By way of floats, long identifiers would lose their last digits.
+        numbers, absent = series.fill_null(0).to_numpy(), series.is_null().to_numpy()
+        return Column(name, pd.arrays.IntegerArray(numbers, absent))
+    if getattr(getattr(series.to_native(), "type", None), "ordered", False):
+        return Column(name, series.to_native().to_pandas())
     if kind not in (nw.String, nw.Categorical, nw.Enum):
         return Column(name, series.to_numpy())
     if kind == nw.Categorical and not isinstance(next(iter(series.drop_nulls().head(1)), ""), str):

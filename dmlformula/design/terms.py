@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -34,9 +34,13 @@ class Terms:
                 self.expressions[factor.expr] = Expression(factor, self.source, self._scope)
         return terms
 
+    def of(self, terms: Sequence[Term]) -> list[Expression]:
+        """The distinct factors of some terms."""
+        return [self.expressions[label] for label in labels_of(terms)]
+
     def columns(self, terms: Sequence[Term]) -> list[Column]:
         """The columns that must not be missing for some terms to have a value."""
-        return [column for label in labels_of(terms) for column in self.expressions[label].columns]
+        return [column for expression in self.of(terms) for column in expression.columns]
 
     def evaluate(self, terms: Sequence[Term], rows: Rows) -> dict[str, Value]:
         """The factors of some terms. The rows must be the same in every call."""
@@ -70,9 +74,13 @@ def labels_of(terms: Sequence[Term]) -> list[str]:
     return list(dict.fromkeys(factor.expr for term in terms for factor in term))
 
 
+def _may_reorder(value: Value) -> TypeGuard[Categories]:
+    return isinstance(value, Categories) and value.contrast is None and not value.labels.ordered
+
+
 def untreated_first(value: Value) -> Value:
     """Make a level such as "no" or "not enrolled" the reference, unless the user chose one."""
-    if not isinstance(value, Categories) or value.contrast is not None:
+    if not _may_reorder(value):
         return value
     words = {
         level: re.sub(r"^\d+[.:)]? ", "", str(level).casefold())
@@ -85,12 +93,28 @@ def untreated_first(value: Value) -> Value:
 
 def in_text_order(value: Value) -> Value:
     """Sort unordered levels, so that a control is coded alike as text and as categories."""
-    if not isinstance(value, Categories) or value.contrast is not None or value.labels.ordered:
+    if not _may_reorder(value):
         return value
     levels = value.labels.categories
     if not all(isinstance(level, str) and not level.isdigit() for level in levels):
         return value
     return replace(value, labels=value.labels.reorder_categories(sorted(levels)))
+
+
+def without_constant(terms: Sequence[Term], values: Mapping[str, Value]) -> dict[str, Value]:
+    """Drop the first column of a basis whose columns add up to one, as those of ``cr`` do.
+
+    As with a factor's first level, it stays where no other term holds what it would repeat.
+    """
+    keys = {frozenset(factor.expr for factor in term) for term in ((), *terms)}
+    reduced = dict(values)
+    for label, value in values.items():
+        if isinstance(value, Categories) or len(value) == 1:
+            continue
+        repeats = all(key - {label} in keys for key in keys)
+        if repeats and np.allclose(sum(value.values()), 1):
+            reduced[label] = dict(list(value.items())[1:])
+    return reduced
 
 
 def _check_not_identifier(label: str, value: Categories) -> None:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS, contrasts
 
 from ..errors import DataError, quoted
-from ..limits import MAX_DEGREE
+from ..limits import MAX_DEGREE, check_size
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ def apply_coding(name: str, labels: pd.Categorical, coded: Coded) -> tuple[pd.Ca
     if coded.levels is not None:
         if unlisted := [level for level in labels.categories if level not in coded.levels]:
             raise DataError(f"The levels in `{name}` leave out {quoted(unlisted)}.")
-        labels = labels.reorder_categories([x for x in coded.levels if x in labels.categories])
+        listed = [level for level in coded.levels if level in labels.categories]
+        labels = labels.reorder_categories(listed, ordered=True)
     contrast = coded.contrast() if isinstance(coded.contrast, type) else coded.contrast
     levels = list(labels.categories)
     if isinstance(contrast, Treatment):
@@ -77,18 +79,26 @@ def _bounded(transform: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(transform)
     def bounded(x: Any, *args: Any, **kwargs: Any) -> Any:
-        for size in (*args[:1], kwargs.get("df"), kwargs.get("degree")):
-            if isinstance(size, int) and size > MAX_DEGREE:
-                raise DataError(f"{size:,} columns is too large; the limit is {MAX_DEGREE:,}.")
+        sizes = [*args[:1], kwargs.get("df"), kwargs.get("degree"), np.size(kwargs.get("knots"))]
+        size = max(int(size) for size in sizes if isinstance(size, Integral))
+        if size > MAX_DEGREE:
+            raise DataError(f"{size:,} columns is too large; the limit is {MAX_DEGREE:,}.")
+        check_size("basis", np.size(x), size, np.size(x) * size)
         return transform(x, *args, **kwargs)
 
     return bounded
+
+
+def _hashed(data: Any, levels: int, contrasts: Any = None, **options: Any) -> Coded:
+    """formulaic marks its numbers as categories only for its own encoder."""
+    return Coded(np.asarray(TRANSFORMS["hashed"](data, levels, **options)), contrasts)
 
 
 FUNCTIONS: dict[str, Any] = {
     **TRANSFORMS,
     **{name: _bounded(TRANSFORMS[name]) for name in ("poly", "bs", "cr", "cs", "cc")},
     "C": categorical,
+    "hashed": _hashed,
     "Treatment": Treatment,
     "Sum": Sum,
     # formulaic's raises its argument to the tenth power.

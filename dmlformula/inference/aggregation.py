@@ -6,14 +6,14 @@ import numpy as np
 
 from ..arrays import Floats, Ints, Mask
 from ..design.cohorts import Staggered
-from ..scores import Estimate, solve_linear
+from ..scores import Estimate, Joint, solve_linear
 
 AVERAGES = {
     "event": "by periods since treatment",
     "group": "by cohort",
     "time": "by period",
     "overall": "averaged over periods, then over treated units",
-    "simple": "averaged over treated unit-periods",
+    "simple": "averaged over cohorts and periods, by cohort size",
 }
 
 
@@ -77,4 +77,15 @@ class Averages:
         names = [
             f"{self.by}[{key if self.by == 'event' else self.layout.label(key)}]" for key in buckets
         ]
-        return joint.transform(table[:, 0], table[:, 1:]).named(*names, "ATT")
+        averages = joint.transform(table[:, 0], table[:, 1:])
+        return averages.named(
+            *names, "ATT", joint=_averaged(cells.joint, table[:, 1 : 1 + len(cohort)])
+        )
+
+
+def _averaged(joint: Joint | None, weights: Floats) -> Joint | None:
+    """The cohorts share one comparison group, so averaging them is not taken to remove noise."""
+    if joint is None:
+        return None
+    noise = np.sqrt(weights @ np.diag(joint.noise))
+    return Joint(weights @ joint.covariance @ weights.T, np.outer(noise, noise))

@@ -16,11 +16,16 @@ from ..errors import OptionError
 from ..scores import Estimate, current_sample, solve_linear
 from .splits import combine_each
 
+NOT_OFFERED = (
+    "`sensitivity` is offered for the results of `plr` and `irm` themselves, and not for other "
+    "models, groups, curves or aggregates."
+)
+
 
 def with_scales(estimate: Estimate) -> Estimate:
     """The k parameters, then σ², then the k values of ν², with their joint influence."""
     if estimate.representer is None:
-        raise OptionError("`sensitivity` belongs to the results of `plr` and `irm` themselves.")
+        raise OptionError(NOT_OFFERED)
     resid, alpha, functional = estimate.representer()
     scales = [resid**2]
     for a, m in zip(alpha.T, functional.T, strict=True):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, crossed
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +27,15 @@ class Dependence:
         return float(min((int(cluster.max()) for cluster in self.clusters), default=np.inf))
 
     def covariance(self, influence: Floats) -> Floats:
-        """The covariance of the column means of ``influence``.
-
-        Two ways of clustering add their one-way variances. Not subtracting the intersection's
-        keeps the matrix positive semidefinite, and covers better with few clusters.
-        """
+        """The covariance of the column means of ``influence``."""
         if self.inflation is not None:
             influence = influence * self.inflation[:, None]
-        if self.clusters:
-            total: Any = sum(_clustered(influence, cluster) for cluster in self.clusters)
+        total: Any
+        if len(self.clusters) == 2:
+            ways = (*self.clusters, crossed(*self.clusters))
+            total = _two_way(*(_clustered(influence, cluster) for cluster in ways))
+        elif self.clusters:
+            total = _clustered(influence, self.clusters[0])
         else:
             total = influence.T @ influence
         if self.lags and self.times is not None:
@@ -51,6 +51,24 @@ def _clustered(influence: Floats, cluster: Ints) -> Floats:
     sums = np.array([np.bincount(cluster, column) for column in influence.T])
     count = sums.shape[1]
     return count / (count - 1) * (sums @ sums.T)
+
+
+def _two_way(first: Floats, second: Floats, both: Floats) -> Floats:
+    """Cameron, Gelbach and Miller's (2011), with no variance below either one-way variance.
+
+    Their difference can be negative, so in every direction it is held to at least the mean of the
+    one-way matrices.
+    """
+    total = first + second
+    scale = np.sqrt(np.diag(total))
+    spectrum, directions = np.linalg.eigh(correlation(total))
+    kept = spectrum > 1e-12 * len(total)
+    directions, roots = directions[:, kept], np.sqrt(spectrum[kept])
+    inverse = directions / roots / np.where(scale > 0, scale, np.inf)[:, None]
+    shares, turned = np.linalg.eigh(inverse.T @ (total - both) @ inverse)
+    root = scale[:, None] * (directions * roots) @ turned * np.sqrt(np.maximum(shares, 0.5))
+    se = np.sqrt(np.max([np.diag(x) for x in (total - both, first, second)], axis=0))
+    return correlation(root @ root.T) * np.outer(se, se)
 
 
 def correlation(covariance: Floats) -> Floats:

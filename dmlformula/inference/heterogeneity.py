@@ -23,4 +23,4 @@ def project(estimate: Estimate, basis: Floats, names: Sequence[str]) -> Estimate
     for y, d, z in estimate.moments:
         spread = times(d, basis)
         varying.append(solve_linear(y, spread, spread if z is d else times(z, basis)))
-    return Estimate.stack(varying).named(*products(estimate.names, names), moments=())
+    return Estimate.stack(varying).named(*products(estimate.names, names), gains=estimate.gains)

@@ -7,8 +7,10 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import OptionError, quoted
+from ..scores import Joint
 from .covariance import wald
-from .intervals import t_values, wald_p_value
+from .intervals import hotelling_f, t_values, wald_p_value
+from .joint import hotelling_df
 
 
 def restrictions(hypotheses: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
@@ -35,15 +37,16 @@ def t_test(r: Floats, q: Floats, params: Floats, covariance: Floats, df: float) 
     return ContrastResults(effect=effect, t=t, sd=se, df_denom=df)
 
 
-def wald_test(
-    r: Floats, q: Floats, params: Floats, covariance: Floats, df: float, use_f: bool
-) -> Any:
-    """Test all rows of Rθ = q at once."""
-    if np.linalg.matrix_rank(r) > df:
+def wald_test(r: Floats, q: Floats, params: Floats, joint: Joint, use_f: bool | None) -> Any:
+    """Test all rows of Rθ = q at once; by default with F where the covariance is noisy."""
+    statistic, count = wald(r @ params - q, r @ joint.covariance @ r.T)
+    df = hotelling_df(joint, r)
+    if df + 1e-6 < max(count, np.linalg.matrix_rank(r * np.sqrt(np.diag(joint.covariance)))):
         raise OptionError(
-            f"{df + 1:.0f} clusters are too few to test {len(r)} restrictions at once."
+            f"The clusters are too few to test {len(r)} restrictions at once: their covariance "
+            f"rests on about {df + 1:.0f}. Test fewer, or take the least value of `p_adjust()`."
         )
-    return joint_result(*wald(r @ params - q, r @ covariance @ r.T), df, use_f)
+    return joint_result(statistic, count, df, bool(np.isfinite(df)) if use_f is None else use_f)
 
 
 def joint_result(statistic: float, count: int, df: float, use_f: bool) -> Any:
@@ -60,7 +63,9 @@ def joint_result(statistic: float, count: int, df: float, use_f: bool) -> Any:
             distribution="chi2",
             dist_args=(count,),
         )
-    result = ContrastResults(F=statistic / count, df_num=count, df_denom=df)
+    result = ContrastResults(
+        F=hotelling_f(statistic, count, df), df_num=count, df_denom=df - count + 1
+    )
     # statsmodels gives NaN at infinite degrees of freedom.
     result.pvalue = np.float64(wald_p_value(statistic, count, df))
     return result

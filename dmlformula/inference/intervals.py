@@ -23,31 +23,38 @@ def t_values(params: Floats, se: Floats) -> Floats:
     return params / np.where(se > 0, se, np.nan)
 
 
-def p_values(t: Floats, df: float) -> Floats:
+def p_values(t: Floats, df: float | Floats) -> Floats:
     """Two-sided p-values."""
-    return 2 * (special.ndtr(-np.abs(t)) if np.isinf(df) else special.stdtr(df, -np.abs(t)))
+    return 2 * np.where(np.isinf(df), special.ndtr(-np.abs(t)), special.stdtr(df, -np.abs(t)))
 
 
 def wald_p_value(statistic: float, count: int, df: float) -> float:
-    """The p-value of a Wald statistic: chi-squared, or F with finite degrees of freedom."""
+    """The p-value of a Wald statistic: chi-squared, or Hotelling's on finite degrees of freedom."""
     if np.isinf(df):
         return float(special.chdtrc(count, statistic))
-    return float(special.fdtrc(count, df, statistic / count))
+    if df <= count - 1:
+        return np.nan
+    return float(special.fdtrc(count, df - count + 1, hotelling_f(statistic, count, df)))
 
 
-def wald_critical_value(alpha: float, count: int, df: float) -> float:
-    """The inverse of ``wald_p_value``."""
+def hotelling_f(statistic: float, count: int, df: float) -> float:
+    """A Wald statistic on the scale of F(count, df − count + 1)."""
+    return statistic / count * (1 - (count - 1) / df)
+
+
+def score_critical_value(alpha: float, count: int, df: float) -> float:
+    """The critical value of a score statistic, whose covariance is not centred."""
     critical_value(alpha, df)
     if np.isinf(df):
         return float(special.chdtri(count, alpha))
     return count * float(special.fdtri(count, df, 1 - alpha))
 
 
-def _t_draws(covariance: Floats, df: float, seed: int) -> Floats:
-    """Draws of the t statistics under the null, shape (k, DRAWS).
+def _z_draws(covariance: Floats, seed: int) -> Floats:
+    """Draws of the z statistics under the null, shape (k, DRAWS).
 
     Gaussian multipliers on the influence values give exactly this normal law, so it is drawn
-    from directly, at no cost in the rows. With clusters it is scaled to Student's t.
+    from directly, at no cost in the rows.
     """
     spectrum, directions = np.linalg.eigh(correlation(covariance))
     rng = np.random.default_rng(seed)
@@ -55,17 +62,15 @@ def _t_draws(covariance: Floats, df: float, seed: int) -> Floats:
     root = (directions * np.sqrt(np.maximum(spectrum, 0))) @ directions.T
     draws = root @ rng.standard_normal((len(root), DRAWS))
     draws[np.diag(covariance) == 0] = 0
-    return draws if np.isinf(df) else draws / np.sqrt(rng.chisquare(df, DRAWS) / df)
+    return draws
 
 
-def joint_critical_value(
-    alpha: float, covariance: Floats, df: float, seed: int, at: Floats | None = None
-) -> float:
-    """The sup-t critical value for the parameters, or for the combinations in the rows of ``at``.
+def joint_level(alpha: float, covariance: Floats, seed: int, at: Floats | None = None) -> float:
+    """The pointwise error rate at which the parameters, or the rows of ``at``, are all covered.
 
-    It is kept within its exact bounds, the pointwise value and Bonferroni's.
+    It is that of the sup-t band, kept within its exact bounds, ``alpha`` and Bonferroni's.
     """
-    draws, count = _t_draws(covariance, df, seed), len(covariance if at is None else at)
+    draws, count = _z_draws(covariance, seed), len(covariance if at is None else at)
     if at is not None:
         if count > POINTS:
             # A smooth curve's supremum is reached, or nearly, on its extremes and a spread of rows.
@@ -74,20 +79,20 @@ def joint_critical_value(
         se = np.sqrt(np.sum(at @ covariance * at, axis=1, keepdims=True))
         draws = (at * np.sqrt(np.diag(covariance)) / np.where(se > 0, se, np.inf)) @ draws
     largest = np.maximum(draws.max(axis=0), -draws.min(axis=0))
-    least, most = critical_value(alpha, df), critical_value(alpha / count, df)
-    return float(np.clip(np.quantile(largest, 1 - alpha), least, most))
+    critical_value(alpha, np.inf)
+    return float(np.clip(2 * special.ndtr(-np.quantile(largest, 1 - alpha)), alpha / count, alpha))
 
 
-def romano_wolf(t: Floats, covariance: Floats, df: float, seed: int) -> Floats:
+def romano_wolf(p: Floats, covariance: Floats, seed: int) -> Floats:
     """Step-down p-values that control the familywise error, between the raw ones and Holm's."""
-    tested = np.flatnonzero(~np.isnan(t))
-    order = tested[np.argsort(np.abs(t[tested]))]
-    largest = np.maximum.accumulate(np.abs(_t_draws(covariance, df, seed)[order]), axis=0)
-    raw = p_values(t[order], df)
-    exceeded = np.mean(largest >= np.abs(t[order, None]), axis=1)
+    tested = np.flatnonzero(~np.isnan(p))
+    order = tested[np.argsort(-p[tested])]
+    largest = np.maximum.accumulate(np.abs(_z_draws(covariance, seed)[order]), axis=0)
+    raw = p[order]
+    exceeded = np.mean(largest >= -special.ndtri(raw / 2)[:, None], axis=1)
     holm = raw * np.arange(1, len(order) + 1)
     # The draws cannot resolve a tail that none of them reaches; there Holm's bound is near exact.
     steps = np.where(exceeded * DRAWS < 10, holm, np.clip(exceeded, raw, holm))
-    adjusted = np.full(len(t), np.nan)
+    adjusted = np.full(len(p), np.nan)
     adjusted[order] = np.minimum(1, np.maximum.accumulate(steps[::-1])[::-1])
     return adjusted

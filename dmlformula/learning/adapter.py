@@ -1,9 +1,8 @@
 """Any scikit-learn estimator as a learner: a fresh copy for each fold and target."""
 
-import copy
 import itertools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,12 +10,22 @@ from scipy.sparse import csr_array, hstack
 
 from ..arrays import Controls, Floats, Ints
 from ..errors import DMLError, LearnerError
-from ..parallel import foreign_code
+from ..threads import foreign_code
 from ..workers import Workers
-from .base import Job, Learner, failure
+from . import estimators
+from .base import Job, Learner, failure, not_probabilities
 
 DENSE_UP_TO = 50_000_000
 """Up to this many values sparse controls are made dense, which every estimator takes."""
+
+
+class Training(NamedTuple):
+    """The rows that one fit learns from."""
+
+    x: Any
+    y: Floats
+    weights: Floats | None
+    clusters: Ints | None
 
 
 class PerFit(Learner):
@@ -32,9 +41,7 @@ class PerFit(Learner):
         indices, starts = joined.indices.astype(np.int32), joined.indptr.astype(np.int32)
         return csr_array((joined.data, indices, starts), shape=joined.shape)
 
-    def fit_predict(
-        self, train: Any, y: Floats, weights: Floats | None, test: Any, job: Job, seed: int
-    ) -> Floats:
+    def fit_predict(self, train: Training, test: Any, job: Job, seed: int, /) -> Floats:
         """Learn a target that is not constant, and predict it for the test rows."""
         raise NotImplementedError
 
@@ -48,11 +55,13 @@ class PerFit(Learner):
             y = job.targets[train, target]
             if len(test) == 0 or np.ptp(y) == 0:
                 return np.full(len(test), y[0])
-            weights = None if job.weights is None else job.weights[train]
+            weights, clusters = (
+                None if v is None else v[train] for v in (job.weights, job.clusters)
+            )
+            training = Training(take(train), y, weights, clusters)
             try:
                 with foreign_code(lambda text: job.warn(self, fold, target, text)):
-                    seed = job.seed(fold, target)
-                    values = self.fit_predict(take(train), y, weights, take(test), job, seed)
+                    values = self.fit_predict(training, take(test), job, job.seed(fold, target))
                 return np.asarray(values, dtype=float).reshape(len(test))
             except Exception as error:
                 kind = "" if isinstance(error, DMLError) else f"{type(error).__name__}: "
@@ -65,94 +74,80 @@ class PerFit(Learner):
 
 @dataclass(frozen=True)
 class Adapter(PerFit):
-    """A user's estimator. ``origin`` tells apart the objects that the user passed."""
+    """A user's estimator. ``origin`` tells apart the objects that the user passed.
+
+    ``config`` is scikit-learn's configuration at the call, which other threads do not inherit.
+    """
 
     estimator: Any = field(compare=False, repr=False)
     origin: int
+    config: dict[str, Any] = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Adapter":
+        """Adapt a copy of an estimator."""
+        from sklearn import get_config
+
+        # The weights and clusters are passed on here, whatever the estimators have requested.
+        config = get_config() | {"enable_metadata_routing": False}
+        return cls(estimators.fresh_copy(estimator), id(estimator), config)
 
     @property
     def label(self) -> str:
-        return type(_innermost(self.estimator)[0]).__name__
+        return type(estimators.innermost(self.estimator)).__name__
 
     def prepare(self, x: Controls, workers: Workers) -> Any:
         matrix = super().prepare(x, workers)
         # A column transformer may pick controls by name; other estimators may refuse our names.
-        steps = [self.estimator, *_settings(self.estimator).values()]
-        if isinstance(matrix, np.ndarray) and any(hasattr(step, "transformers") for step in steps):
+        if isinstance(matrix, np.ndarray) and estimators.picks_columns(self.estimator):
             return pd.DataFrame(matrix, columns=list(x.names), copy=False)
         return matrix
 
-    def fit_predict(
-        self, train: Any, y: Floats, weights: Floats | None, test: Any, job: Job, seed: int
-    ) -> Floats:
-        from sklearn.base import is_classifier
+    def fit_predict(self, train: Training, test: Any, job: Job, seed: int) -> Floats:
+        from sklearn import config_context
 
-        model = _seeded_copy(self.estimator, seed)
-        extras = {} if weights is None else {_weight_argument(model): weights}
-        tagged = hasattr(model, "__sklearn_tags__")
-        if not (hasattr(model, "predict_proba") or (tagged and is_classifier(model))):
-            model.fit(train, y, **extras)
+        with config_context(**self.config):
+            model = estimators.fresh_copy(self.estimator)
+            estimators.seed_and_limit(model, seed)
+            estimators.split_by_cluster(model, train.clusters)
+            if isinstance(train.x, pd.DataFrame):
+                estimators.check_keeps_added(model, list(train.x), job.written)
+                estimators.hide_symbols(model)
+            if train.weights is not None:
+                estimators.accept_weights(model)
+            if _is_classifier(model):
+                return _classify(model, train, test)
+            _fit(model, train)
             return model.predict(test)
-        low, high = y.min(), y.max()
-        if not ((y == low) | (y == high)).all():
-            raise LearnerError(
-                f"it is a classifier, but this target takes {len(np.unique(y)):,} values. Give "
-                "each role its own learner: `learner={'outcome': ..., 'treatment': ...}`."
-            )
-        if not hasattr(model, "predict_proba"):
-            raise LearnerError("it gives labels but no probabilities (`predict_proba`).")
-        model.fit(train, (y == high).astype(int), **extras)
-        return low + (high - low) * model.predict_proba(test)[:, 1]
 
 
-def fresh_copy(estimator: Any) -> Any:
-    """An unfitted copy that shares nothing with the user's estimator."""
-    from sklearn.base import clone
+def _is_classifier(model: Any) -> bool:
+    from sklearn.base import is_classifier
 
-    return clone(estimator, safe=False)
-
-
-def _settings(estimator: Any) -> dict[str, Any]:
-    return estimator.get_params() if hasattr(estimator, "get_params") else {}
+    tagged = hasattr(model, "__sklearn_tags__")
+    return hasattr(model, "predict_proba") or (tagged and is_classifier(model))
 
 
-def _seeded_copy(estimator: Any, seed: int) -> Any:
-    """A copy that is seeded wherever the user left it unseeded, and that runs on one thread."""
-    model = fresh_copy(estimator)
-    changes: dict[str, Any] = {}
-    settings = _settings(model)
-    for name, value in settings.items():
-        path, _, setting = name.rpartition("__")
-        # To scikit-learn `n_jobs=None` is one thread; to LightGBM and XGBoost it is all.
-        own = type(settings.get(path, model)).__module__.startswith("sklearn.")
-        if setting == "random_state" and value is None:
-            changes[name] = seed >> 1
-        elif setting == "n_jobs" and not (value is None and own):
-            changes[name] = 1
-        elif hasattr(value, "split") and getattr(value, "random_state", 0) is None:
-            changes[name] = copy.copy(value)
-            changes[name].random_state = seed
-    if changes:
-        model.set_params(**changes)
-    return model
+def _fit(model: Any, train: Training) -> None:
+    weights = {} if train.weights is None else {"sample_weight": train.weights}
+    with estimators.own_generator(model):
+        model.fit(train.x, train.y, **weights)
 
 
-def _innermost(estimator: Any) -> tuple[Any, str]:
-    """The model inside pipelines and searches, and the prefix that routes arguments to it."""
-    if steps := getattr(estimator, "steps", None):
-        model, prefix = _innermost(steps[-1][1])
-        return model, f"{steps[-1][0]}__{prefix}"
-    if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):
-        return _innermost(estimator.estimator)
-    if getattr(estimator, "regressor", None) is not None:
-        return _innermost(estimator.regressor)
-    return estimator, ""
-
-
-def _weight_argument(estimator: Any) -> str:
-    from sklearn.utils.validation import has_fit_parameter
-
-    model, prefix = _innermost(estimator)
-    if not has_fit_parameter(model, "sample_weight"):
-        raise LearnerError("it cannot take `weights`, as its `fit` has no `sample_weight`.")
-    return f"{prefix}sample_weight"
+def _classify(model: Any, train: Training, test: Any) -> Floats:
+    """The mean of a target that takes two values, from the probability of the higher."""
+    low, high = train.y.min(), train.y.max()
+    if not ((train.y == low) | (train.y == high)).all():
+        raise LearnerError(
+            f"it is a classifier, but this target takes {len(np.unique(train.y)):,} values. Give "
+            "each role its own learner: `learner={'outcome': ..., 'treatment': ...}`. Under fixed "
+            "effects, which are taken out of the targets, each must be a regressor."
+        )
+    _fit(model, train._replace(y=(train.y == high).astype(int)))
+    # A stack knows what it can predict only once it is fitted.
+    if not hasattr(model, "predict_proba"):
+        raise LearnerError("it gives labels but no probabilities (`predict_proba`).")
+    chance = np.asarray(model.predict_proba(test))[:, 1]
+    if chance.min() < -1e-6 or chance.max() > 1 + 1e-6:
+        raise LearnerError(not_probabilities(chance))
+    return low + (high - low) * chance

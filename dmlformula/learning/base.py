@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from ..arrays import Controls, Floats
+from ..arrays import Controls, Floats, Ints
 from ..errors import LearnerError
 from ..folds import Folds
 from ..workers import Workers
@@ -55,6 +55,10 @@ class Job:
         Runs the learner's tasks. How work is cut into tasks must not affect any result.
     slots : tuple of int
         Each target's place among the nuisances of its role: the treatment's number, or the arm's.
+    clusters : ndarray or None
+        ``(n,)``, the first way of clustering.
+    written : frozenset of str
+        The columns of controls that come from a formula; a model may add others, such as lags.
     """
 
     targets: Floats
@@ -65,6 +69,8 @@ class Job:
     seeds: tuple[int, ...] = (0,)
     workers: Workers = field(default_factory=Workers)
     slots: tuple[int, ...] = (0,)
+    clusters: Ints | None = None
+    written: frozenset[str] = frozenset()
     complaints: list[Complaint] = field(default_factory=list)
     members: list[Member] = field(default_factory=list)
     done: dict[Hashable, Any] = field(default_factory=dict)
@@ -88,6 +94,8 @@ class Learner(ABC):
     name: ClassVar[str]
     reuses_others: ClassVar[bool] = False
     """Whether it starts from another learner's fit, and so in a stack runs after the others."""
+    standardises: ClassVar[bool] = False
+    """Whether it scales each control by its spread, which one far value can swamp."""
 
     @property
     def label(self) -> str:
@@ -154,6 +162,14 @@ def failure(learner: Learner, job: Job, fold: int, target: int, reason: str) -> 
     return LearnerError(
         f"The learner `{learner.label}` failed on `{job.names[target]}` in fold {fold + 1}: "
         f"{reason}"
+    )
+
+
+def not_probabilities(values: Floats) -> str:
+    """Why some predictions cannot be probabilities."""
+    return (
+        f"its predictions run from {values.min():.3g} to {values.max():.3g}, so they are not "
+        "probabilities. If they are log odds, have it return `scipy.special.expit` of them."
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import check_choice
-from .adapter import PerFit
+from .adapter import PerFit, Training
 from .base import Job
 
 
@@ -38,18 +38,18 @@ class NeuralNet(PerFit):
     tol: float = 1e-3
     scaling: str = "standard"
     name = "nnet"
+    standardises = True
 
     def __post_init__(self) -> None:
         check_choice("scaling", self.scaling, ("standard", "range"))
         sizes = tuple(np.atleast_1d(self.hidden_layer_sizes).tolist())
         object.__setattr__(self, "hidden_layer_sizes", sizes)
 
-    def fit_predict(
-        self, train: Any, y: Floats, weights: Floats | None, test: Any, job: Job, seed: int
-    ) -> Floats:
+    def fit_predict(self, training: Training, test: Any, job: Job, seed: int) -> Floats:
         from sklearn.neural_network import MLPClassifier, MLPRegressor
         from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
+        train, y, weights, _ = training
         scaler = StandardScaler if self.scaling == "standard" else MinMaxScaler
         inputs = (scaler if isinstance(train, np.ndarray) else MaxAbsScaler)().fit(train)
         train, test = _coarse(inputs.transform(train)), _coarse(inputs.transform(test))

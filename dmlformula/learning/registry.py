@@ -1,12 +1,12 @@
 """The learners' names, and turning whatever ``learner=`` is given into a learner for each role."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from ..arrays import Controls, Floats
 from ..errors import LearnerError, quoted, suggest
-from .adapter import Adapter, fresh_copy
+from .adapter import Adapter
 from .base import Learner
 from .boosted import BoostedLasso
 from .composite import Composite, Named, Stack, WithControls
@@ -39,14 +39,6 @@ _BUILT_IN: dict[str, Learner] = {
     },
 }
 _REGISTERED = dict(_BUILT_IN)
-
-
-class Data(Protocol):
-    """What a learner may need from the data besides the formula's controls."""
-
-    def controls(self, formula: str) -> Controls: ...
-
-    def values(self, given: Any, what: str) -> Floats: ...
 
 
 def learners() -> list[str]:
@@ -102,8 +94,10 @@ def resolve(given: Any) -> Learner:
         return replace(given, learners=[resolve(member) for member in given.learners])
     if isinstance(given, Learner):
         return given
-    if hasattr(given, "fit") and (hasattr(given, "predict") or hasattr(given, "predict_proba")):
-        return Adapter(fresh_copy(given), id(given))
+    # A stack that is not yet fitted hides its `predict`, but its class does not.
+    methods = {*dir(given), *dir(type(given))}
+    if "fit" in methods and methods & {"predict", "predict_proba"}:
+        return Adapter.of(given)
     raise LearnerError(
         f"A {type(given).__name__} is not a learner. Pass a name, a scikit-learn estimator, a list "
         "of them to stack, or a dict of them by role."
@@ -141,15 +135,26 @@ def has_known(learner: Learner) -> bool:
     return any(isinstance(member, Known) for member in walk(learner))
 
 
-def bind(learner: Learner, data: Data, x: Controls) -> Learner:
-    """Give a learner the rows of the data that it names. Without controls, learning is a mean."""
+def with_known_values(learner: Learner, values: Callable[[Any, str], Floats]) -> Learner:
+    """Give each ``Known`` learner the rows of the data that it names."""
     if isinstance(learner, Known):
-        return Known(data.values(learner.values, "`Known` variable"))
+        return Known(values(learner.values, "`Known` variable"))
+    if isinstance(learner, Composite):
+        return replace(learner, learners=[with_known_values(x, values) for x in learner.learners])
+    return learner
+
+
+def bind(learner: Learner, controls: Callable[[str], Controls], formula: str = "") -> Learner:
+    """Give the members that have their own controls those. Without any, learning is a mean.
+
+    ``controls`` gives the columns of a formula, or for "" the model's own.
+    """
     if isinstance(learner, WithControls):
-        x = data.controls(learner.formula)
-        learner = replace(learner, controls=x)
-    if x.shape[1] == 0 and not any(isinstance(m, Known | WithControls) for m in walk(learner)):
+        formula = learner.formula
+        learner = replace(learner, controls=controls(formula))
+    plain = not any(isinstance(member, Known | WithControls) for member in walk(learner))
+    if plain and controls(formula).shape[1] == 0:
         return Mean()
     if isinstance(learner, Composite):
-        return replace(learner, learners=[bind(member, data, x) for member in learner.learners])
+        return replace(learner, learners=[bind(x, controls, formula) for x in learner.learners])
     return learner

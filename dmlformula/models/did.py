@@ -6,13 +6,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ..arrays import Floats, Mask
+from ..arrays import Floats
 from ..crossfit import CrossFit
 from ..design import Design
 from ..design.cohorts import Cell, Comparison, staggered
 from ..engine import Model, fit_model
 from ..errors import IdentificationError, OptionError, check_choice
-from ..inference.covariance import Dependence
+from ..inference.rare_events import EVENTS, unseen_variance
+from ..inference.small_cohorts import borrowed_covariance
 from ..nuisances import Request, mean_of, probability_of
 from ..options import Shared, check_whole, with_shared_options
 from ..results import Results
@@ -37,36 +38,37 @@ def group_time_effects(design: Design, fit: CrossFit) -> Estimate:
     fitted = dict(zip(requests, fit.each(requests.values()), strict=True))
     effects = Estimate.stack([_effect(design, fit, cell, fitted) for cell in layout.cells])
     names = (f"ATT({layout.label(c.cohort)}, {layout.label(c.period)})" for c in layout.cells)
-    borrowed = _borrowed_variance(design, effects.influence)
-    return effects.named(*names, moments=(), resid=None, borrowed=borrowed)
+    borrowed, joint = borrowed_covariance(design, effects.influence)
+    borrowed += np.diag([_rare_events(design, cell) for cell in layout.cells])
+    return effects.named(*names, moments=(), resid=None, borrowed=borrowed, joint=joint)
 
 
 def _keys(design: Design, cell: Cell, comparison: Comparison) -> tuple[Hashable, Hashable]:
     """What tells one outcome model, and one propensity model, from another."""
     change = None if design.layout.outcomes is None else (cell.period, cell.base)
-    rows = id(comparison.group), id(cell.controls)
+    rows = id(comparison.group), cell.view
     return ("outcome", change, *rows), ("propensity", id(cell.treated), *rows)
 
 
 def _nuisances(design: Design, cell: Cell, comparison: Comparison) -> dict[Hashable, Request]:
     """The comparison group's outcome model and the propensity, where there is enough to learn."""
     (outcome, propensity), group = _keys(design, cell, comparison), comparison.group
-    if group.is_small:
+    if not group.can_teach:
         return {}
     name, y = design.layout.target(cell, design)
     requests = {
         outcome: mean_of(
-            "outcome", y, rows=group.rows, name=f"E[{name}|{group.label},X]", controls=cell.controls
+            "outcome", y, rows=group.rows, name=f"E[{name}|{group.label},X]", view=cell.view
         )
     }
-    if not cell.treated.is_small:
+    if cell.treated.can_teach:
         name = f"P({cell.treated.label}, not {group.label}|X)"
         requests[propensity] = probability_of(
             "treatment",
             cell.treated.rows,
             within=comparison.with_treated,
             name=name,
-            controls=cell.controls,
+            view=cell.view,
         )
     return requests
 
@@ -100,30 +102,20 @@ def _effect(design: Design, fit: CrossFit, cell: Cell, fitted: dict[Hashable, Fl
     return solve_linear(y=kept * total, d=kept * treated)
 
 
-def _borrowed_variance(design: Design, influence: Floats) -> Floats:
-    """The part of a small cohort's variance that its own residuals cannot show.
-
-    Units with shares a of their group's weight and variance σ² show σ²(Σa² − 2Σa³ + (Σa²)²) of
-    σ²Σa²: nothing at all for one unit. The rest is taken from the comparison group's σ².
-    """
-    cells, cohort = design.layout.cells, design.layout.cohort
-    unit = design.clusters[0] if design.clusters else np.arange(design.n)
-
-    def shares(rows: Mask) -> Floats:
-        mass = np.bincount(unit, rows * (1.0 if design.weights is None else design.weights))
-        return mass / mass.sum()
-
-    borrowed = np.zeros((len(cells), len(cells)))
-    for g in {cell.cohort for cell in cells if cell.is_small}:
-        own = [j for j, cell in enumerate(cells) if cell.cohort == g and cell.is_small]
-        factors = []
-        for j in own:
-            small = (shares(group.rows) for group in cells[j].own_groups if group.is_small)
-            shown = sum(np.sum(shares(group.rows) ** 2) for group in cells[j].other_groups)
-            factors.append(np.sqrt(sum(2 * np.sum(a**3) - (a @ a) ** 2 for a in small) / shown))
-        compared = influence[:, own] * (cohort != g)[:, None] * factors
-        borrowed[np.ix_(own, own)] = Dependence(design.clusters[:1]).covariance(compared)
-    return borrowed
+def _rare_events(design: Design, cell: Cell) -> float:
+    """The variance that a cell's groups cannot show, where their outcomes all but never vary."""
+    y, total = design.layout.target(cell, design)[1], 0.0
+    # A small cohort already borrows its variance.
+    groups = [group for group in cell.own_groups if not group.is_small] + cell.other_groups
+    if all(len(np.unique(y[group.head])) > EVENTS for group in groups):
+        return total
+    member = np.select([group.rows for group in groups], range(1, len(groups) + 1))
+    if (unseen := unseen_variance(y, member)) is None:
+        return total
+    for group in groups:
+        w = group.rows * (1.0 if design.weights is None else design.weights)
+        total += np.sum(w**2 * unseen) / w.sum() ** 2
+    return total
 
 
 @with_shared_options
@@ -189,6 +181,8 @@ def did(
         panel={"time": time} | ({} if unit is None else {"unit": unit}),
         reserved=(cohort,),
         reshape=partial(staggered, control, anticipation, base, cohort),
+        by_period=unit is not None,
+        with_instruments="for a treatment that needs them, use `dml.pliv` with fixed effects",
         axes=lambda design: design.layout.axes,
     )
     return fit_model(model, formula, data, options)

@@ -42,10 +42,12 @@ def local_effect(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     g = {1: y} | dict(zip(modelled, fitted, strict=False))
     m |= dict(zip(varies, fitted[len(modelled) :], strict=True))
     effect = partial(signal, p=p, code=arms.code, among=among)
-    return solve_linear(
+    estimate = solve_linear(
         y=effect(y, g[1], arm=1) - effect(y, g[0], arm=0),
         d=effect(d, m[1], arm=1) - effect(d, m[0], arm=0),
     )
+    ones = np.ones(design.n)
+    return estimate.named(gains=lambda: [effect(ones, 0 * y, arm=1) - effect(ones, 0 * y, arm=0)])
 
 
 @with_shared_options

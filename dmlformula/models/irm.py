@@ -37,12 +37,16 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     # Each parameter is a contrast of arms, and the arm whose rows it is averaged over, if any.
     targets = [({a: 1, 0: -1}, {"att": a, "atc": 0}.get(estimand)) for a in every[1:]]
     targets = [({a: 1}, None) for a in every] if estimand == "apo" else targets
+
+    def signals(y: Any, g: dict[int, Any]) -> list[Any]:
+        return [
+            sum(c * signal(y, g.get(a, 0.0), p, arms.code, a, among) for a, c in contrast.items())
+            for contrast, among in targets
+        ]
+
     estimates = [
-        solve_linear(
-            y=sum(c * signal(y, g.get(a, y), p, arms.code, a, among) for a, c in contrast.items()),
-            d=1.0 if among is None else arms.rows(among),
-        )
-        for contrast, among in targets
+        solve_linear(y=values, d=1.0 if among is None else arms.rows(among))
+        for values, (_, among) in zip(signals(y, g), targets, strict=True)
     ]
 
     def representer() -> Representer:
@@ -59,7 +63,7 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
 
     names = [f"{arms.name}[{level}]" for level in arms.levels] if estimand == "apo" else []
     return Estimate.stack(estimates).named(
-        *names, resid=_residual(y, arms, g), representer=representer
+        *names, resid=_residual(y, arms, g), representer=representer, gains=lambda: signals(1.0, {})
     )
 
 
@@ -85,7 +89,9 @@ def overlap_effects(design: Design, fit: CrossFit) -> Estimate:
             resid, np.hstack([r.alpha for r in each]), np.hstack([r.functional for r in each])
         )
 
-    return Estimate.stack(estimates).named(resid=resid, representer=representer)
+    return Estimate.stack(estimates).named(
+        resid=resid, representer=representer, gains=lambda: [1.0] * len(estimates)
+    )
 
 
 def _arms(design: Design) -> Arms:

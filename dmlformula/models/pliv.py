@@ -8,7 +8,7 @@ from ..engine import Model, fit_model
 from ..errors import check_choice
 from ..nuisances import mean_of
 from ..options import Shared, with_shared_options
-from ..residuals import residuals, with_learned_g
+from ..residuals import IV_TYPE, PARTIALLING_OUT, residuals, with_learned_g
 from ..results import Results
 from ..scores import Estimate, solve_linear
 
@@ -21,7 +21,7 @@ def partialling_out(design: Design, fit: CrossFit) -> Estimate:
         mean_of("treatment", design.d),
         mean_of("instrument", design.z),
     )
-    return solve_linear(y=u, d=v, z=w)
+    return solve_linear(y=u, d=v, z=w).named(gains=lambda: [1.0])
 
 
 def iv_type(design: Design, fit: CrossFit) -> Estimate:
@@ -29,7 +29,7 @@ def iv_type(design: Design, fit: CrossFit) -> Estimate:
     return with_learned_g(partialling_out(design, fit), design, fit)
 
 
-SCORES = {"partialling-out": partialling_out, "iv-type": iv_type}
+SCORES = {PARTIALLING_OUT: partialling_out, IV_TYPE: iv_type}
 
 
 @with_shared_options

@@ -69,6 +69,10 @@ def plpr(
         ("unit", "time", "approach", "time_effects"),
         panel={"unit": unit, "time": time},
         absorbs=True,
+        with_instruments=(
+            "use `dml.pliv` with `C(unit) + C(time)` among the controls and `cluster=unit`, in "
+            "place of `unit=` and `time=`"
+        ),
         reshape=partial(fixed_effects, approach, bool(time_effects)),
     )
     return fit_model(model, formula, data, options)

@@ -12,7 +12,7 @@ from ..engine import Model, fit_model
 from ..errors import check_choice
 from ..nuisances import mean_of
 from ..options import Shared, with_shared_options
-from ..residuals import residuals, with_learned_g
+from ..residuals import IV_TYPE, PARTIALLING_OUT, residuals, with_learned_g
 from ..results import Results
 from ..scores import Estimate, Representer, current_sample, invert, solve_linear
 
@@ -20,7 +20,7 @@ from ..scores import Estimate, Representer, current_sample, invert, solve_linear
 def partialling_out(design: Design, fit: CrossFit) -> Estimate:
     """Robinson's score: regress the outcome's residual on the treatments'."""
     u, v = residuals(fit, mean_of("outcome", design.y), mean_of("treatment", design.d))
-    estimate = solve_linear(y=u, d=v, z=v)
+    estimate = solve_linear(y=u, d=v, z=v).named(gains=lambda: [1.0])
     return estimate.named(representer=lambda: residual_representer(estimate.resid, v))
 
 
@@ -38,7 +38,7 @@ def residual_representer(resid: Any, v: Floats) -> Representer:
     return Representer(resid, v.dot(precision), np.broadcast_to(np.diag(precision), v.shape))
 
 
-SCORES = {"partialling-out": partialling_out, "iv-type": iv_type}
+SCORES = {PARTIALLING_OUT: partialling_out, IV_TYPE: iv_type}
 
 
 @with_shared_options

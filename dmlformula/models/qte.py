@@ -9,8 +9,15 @@ import numpy as np
 from ..arrays import Floats
 from ..crossfit import CrossFit, floors
 from ..design import Arms, Design
+from ..design.doubts import SMALL_ARM
 from ..engine import Model, fit_model
-from ..errors import DMLWarning, OptionError, WeakInstrumentWarning
+from ..errors import (
+    DMLWarning,
+    IdentificationError,
+    OptionError,
+    SmallSampleWarning,
+    WeakInstrumentWarning,
+)
 from ..inference.covariance import Dependence
 from ..inference.instruments import WEAK_F
 from ..nuisances import probability_of
@@ -19,6 +26,8 @@ from ..quantiles import solve_quantiles, weighted_quantiles
 from ..results import Results
 from ..scores import Estimate, solve_linear
 from .potential import mean_in_arm, signal
+
+LEAST_BEYOND = 2
 
 
 def quantile_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
@@ -30,6 +39,7 @@ def quantile_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
         ("instrument", design.instrument_arms) if design.instruments else ("treatment", design.arms)
     )
     assert arms is not None
+    _check_tails(levels, design, fit)
     p, nested = fit.propensities(role, arms), _nested_propensities(role, arms, fit)
     untreated, treated = (
         _potential_quantiles(a, levels, arms, p, nested, design, fit) for a in (0, 1)
@@ -39,8 +49,8 @@ def quantile_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
         fit.warnings.append(
             DMLWarning(
                 f"Both arms' quantiles at {massed.tolist()} fall on values of the outcome that "
-                f"{tied.max():,} rows share. The intervals assume a continuous outcome and may not "
-                "cover; study 1(y <= c) with `dml.irm` instead."
+                f"{tied.max():,} rows share. Such quantiles move only in steps, and the errors "
+                "allow for that. The effect on `I(y <= c)` from `dml.irm` shows smaller shifts."
             )
         )
     difference = np.hstack([-np.eye(len(levels)), np.eye(len(levels))])
@@ -48,6 +58,27 @@ def quantile_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
         treated.params - untreated.params, difference
     )
     return effects.named(*(f"{design.treatments[0]}[{level:g}]" for level in levels))
+
+
+def _check_tails(levels: Floats, design: Design, fit: CrossFit) -> None:
+    """A quantile's error is measured on the rows beyond it."""
+    assert design.arms is not None
+    counts, tails = np.bincount(design.arms.code), np.minimum(levels, 1 - levels)
+    rows, level = counts.min(), levels[tails.argmin()]
+    beyond = rows * tails.min() + 1e-9
+    found = (
+        f"Only {int(beyond)} of the {rows:,} rows with `{design.arms.label(int(counts.argmin()))}` "
+        f"lie beyond the quantile {level:g}"
+    )
+    if rows >= 2 * SMALL_ARM:
+        edge = np.ceil(1000 * SMALL_ARM / rows) / 1000
+        advice = f"Keep the quantiles from {edge:g} to {1 - edge:g}."
+    else:
+        advice = "So few rows tell the mean better: see `dml.irm`."
+    if beyond < LEAST_BEYOND:
+        raise IdentificationError(f"{found}, too few to give it an error. {advice}")
+    if beyond < SMALL_ARM:
+        fit.warnings.append(SmallSampleWarning(f"{found}, so its interval may not cover. {advice}"))
 
 
 def _nested_propensities(role: str, arms: Arms, fit: CrossFit) -> list[Floats]:
@@ -126,7 +157,7 @@ def _potential_quantiles(
         )
     if a == 1 and design.instruments:
         _warn_if_weak(solve_linear(share), design, fit)
-    return solve_quantiles(y, kappa(p), offsets)
+    return solve_quantiles(y, kappa(p), offsets, Dependence(design.clusters).covariance)
 
 
 def _warn_if_weak(compliers: Estimate, design: Design, fit: CrossFit) -> None:

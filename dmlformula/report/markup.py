@@ -4,7 +4,6 @@ import html
 import math
 import re
 import textwrap
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -24,18 +23,29 @@ _LATEX = {
     "*": "{*}",
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
-    "²": "$^2$",
     "\n": " ",
 }
+# pdflatex knows accented letters, but stops at Greek ones and at most mathematical signs.
 _GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "
-    "sigma tau upsilon phi chi psi omega"
+    r"\alpha \beta \gamma \delta \epsilon \zeta \eta \theta \iota \kappa \lambda \mu \nu \xi o \pi "
+    r"\rho \varsigma \sigma \tau \upsilon \phi \chi \psi \omega"
 )
-_LATEX |= {chr(0x3B1 + k): f"$\\{name}$" for k, name in enumerate(_GREEK.split()) if name != "-"}
-_LATEX |= {
-    unicodedata.lookup(f"GREEK CAPITAL LETTER {name}"): f"$\\{name}$"
-    for name in ("Delta", "Sigma", "Omega")
+_CAPITALS = (
+    r"A B \Gamma \Delta E Z H \Theta I K \Lambda M N \Xi O \Pi P - \Sigma T \Upsilon \Phi X \Psi "
+    r"\Omega"
+)
+_SIGNS = (
+    r"−- ≥\geq ≤\leq ≠\neq ≈\approx ≡\equiv ∞\infty √\surd ∑\sum ∏\prod ∂\partial ∆\Delta "
+    r"∈\in ⋅\cdot ′' ⇒\Rightarrow ↔\leftrightarrow ℓ\ell"
+)
+_MATHS = {
+    **{chr(0x3B1 + k): name for k, name in enumerate(_GREEK.split())},
+    **{chr(0x391 + k): name for k, name in enumerate(_CAPITALS.split())},
+    **{sign[0]: sign[1:] for sign in _SIGNS.split()},
+    **{raised: f"^{{{x}}}" for raised, x in zip("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻", "0123456789+-", strict=True)},
+    **{lowered: f"_{{{x}}}" for lowered, x in zip("₀₁₂₃₄₅₆₇₈₉₊₋ₜᵢ", "0123456789+-ti", strict=True)},
 }
+_LATEX |= {symbol: f"${command}$" for symbol, command in _MATHS.items()}
 _NUMBER = re.compile(r"([(\[]?)(-?[\d,]*\.?\d+(?:e[-+]\d+)?)([)\]]?)(\*{0,3})")
 
 

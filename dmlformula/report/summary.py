@@ -1,7 +1,10 @@
 """The summary of one fit."""
 
+import csv
+import io
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -25,12 +28,20 @@ class Summary(statsmodels_summary.Summary):
 
     def __init__(self, report: Report) -> None:
         super().__init__()
-        self._report = report
+        self._layout = report
         self.tables = [
             SimpleTable([list(row) for row in grid.rows], list(grid.header) or None)
             for grid in report.grids
         ]
         self.extra_txt = "\n".join(report.notes) or None
+
+    @property
+    def _report(self) -> Report:
+        return replace(self._layout, notes=(self.extra_txt or "").splitlines())
+
+    def add_extra_txt(self, etext: Sequence[str]) -> None:
+        """Add lines beneath the tables. The warnings and notes stay."""
+        self.extra_txt = "\n".join([*self._report.notes, *etext])
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -46,6 +57,14 @@ class Summary(statsmodels_summary.Summary):
     def as_latex(self) -> str:
         """LaTeX that needs the booktabs package."""
         return self._report.as_latex()
+
+    def as_csv(self) -> str:
+        """Comma-separated values."""
+        report, text = self._report, io.StringIO()
+        rows = [row for grid in report.grids for row in (grid.header, *grid.rows) if row]
+        lines = [[report.title], *rows, *([note] for note in report.notes)]
+        csv.writer(text, lineterminator="\n").writerows(lines)
+        return text.getvalue()
 
     def as_markdown(self) -> str:
         """GitHub-flavoured Markdown."""
@@ -74,7 +93,7 @@ def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Summary:
         grids.append(_nuisances(record.diagnostics))
     notes = [
         *(f"Warning: {text}" for text in record.warnings),
-        *(f"Note: {text}" for text in record.notes),
+        *(f"Note: {text}" for text in (*record.caveats, *record.notes)),
     ]
     return Summary(Report(f"Double machine learning: {record.title}", grids, notes))
 
@@ -119,7 +138,7 @@ def _nuisances(diagnostics: Sequence[Diagnostic]) -> Grid:
                 share(row.weight),
             ]
         )
-    header = ["Nuisance", "Learner", "Held-out RMSE", "R²", "Weight"]
+    header = ["Nuisance", "Learner", "Held-out RMSE", "R-squared", "Weight"]
     count = len(header) - int(frame["weight"].isna().all())
     return Grid(header[:count], [row[:count] for row in rows], stubs=2)
 

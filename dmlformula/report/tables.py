@@ -130,6 +130,8 @@ def table(
     )
     for name, result in columns.items():
         notes += [f"Warning, {name}: {text}" for text in getattr(result, "warnings", ())]
+        caveats = getattr(getattr(result, "_record", None), "caveats", ())
+        notes += [f"Note, {name}: {text}" for text in caveats]
     header = ["", *(renames.get(name, name) + " " * max(1, len(levels)) for name in columns)]
     return Table(title, [Grid(header, rows + below, rules=[len(rows)])], notes)
 

@@ -169,7 +169,7 @@ def test_no_false_alarm_by_default_on_the_401k_data_or_the_simulators(model):
 
 
 def test_no_false_alarm_on_the_papers_data_with_its_dictionaries():
-    for file in ("sipp1991.dta", "penn_jae.dat", "AJR.csv"):
+    for file in ("penn_jae.dat", "AJR.csv"):
         public_file(file)
     powers = " + ".join(
         f"poly({x}, {k}, raw=True)" for x, k in [("age", 6), ("inc", 8), ("educ", 4), ("fsize", 2)]

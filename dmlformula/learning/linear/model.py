@@ -103,6 +103,8 @@ def _range_hurts(job: Job, target: int, rows: Ints, free: Floats, held: Floats) 
 class LinearLearner(Learner):
     """A learner that ends in one linear model for each fold and target."""
 
+    standardises = True
+
     def prepare(self, x: Controls, workers: Workers) -> Columns:
         """View the controls as columns; nothing is copied."""
         return Columns.of(x)

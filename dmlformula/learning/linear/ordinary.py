@@ -34,6 +34,7 @@ class Linear(LinearLearner):
     """
 
     name = "linear"
+    standardises = False
 
     def models(self, columns: Columns, job: Job) -> Models:
         """Use the cells' cross-products where they hold enough digits, and the rows otherwise."""

@@ -1,0 +1,201 @@
+"""Cells of a control that lie far beyond all its others, as a slip in typing does.
+
+One such cell swamps the control's spread, so that a penalty removes the control, and a line that
+is followed out to it gives a wild prediction. But a heavy tail has far values too, and there the
+line is right. The row's own outcome and treatment tell the two apart.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Controls, Floats, Ints, Mask
+from ..effects import Effects
+from ..errors import DataWarning, DMLWarning
+from .design import Design
+from .factors import large_factors
+from .redundant import spread_rows
+
+# The most controls, and about the most other rows, in the regression that judges a far cell.
+_COLUMNS, _ROWS = 200, 5_000
+# In residual standard deviations: a clearly better fit, and a row that is itself far out.
+_BETTER, _UNUSUAL = 2.0, 4.0
+
+
+class Far(NamedTuple):
+    """Some far rows of a column, with the median and the range of the others."""
+
+    rows: Ints
+    median: float
+    low: float
+    high: float
+    dominates: bool
+    """Whether they hold more of the column's variance than all the others together."""
+
+
+def find_far(columns: Floats, most: int) -> dict[int, Far]:
+    """By column, at most so many cells that are cut off from the rest.
+
+    They are over twice as far from the median as any other, and over n^¼ standard deviations out,
+    where one row's product of residuals weighs as much as the noise of all the rows.
+    """
+    n = len(columns)
+    if n < 20:
+        return {}
+    # A sample without its tails clears nearly every column.
+    sample = np.sort(columns[spread_rows(n, 256)], axis=0)
+    centre, tail = sample[len(sample) // 2], len(sample) // 10
+    spread = (sample[-1 - tail] - sample[tail]) / 3
+    reach = np.maximum(columns.max(axis=0) - centre, centre - columns.min(axis=0))
+    suspects = np.flatnonzero(reach > max(n**0.25, 4) * spread)
+    found = {int(j): _far(columns[:, j], centre[j], most) for j in suspects}
+    return {j: far for j, far in found.items() if far is not None}
+
+
+def _far(values: Floats, near_median: float, most: int) -> Far | None:
+    distance = np.abs(values - near_median)
+    if np.count_nonzero(distance > 0.75 * distance.max()) > most:
+        return None
+    median = float(np.median(values))
+    distance = np.abs(values - median)
+    # Where nearly all cells are zero, the few others are the control, and no slip.
+    most = min(most, (int(np.count_nonzero(distance)) - 1) // 2)
+    order = np.argpartition(-distance, most)[: most + 1]
+    order = order[np.argsort(-distance[order])]
+    for count in np.flatnonzero(distance[order[:-1]] > 2 * distance[order[1:]])[::-1] + 1:
+        rows, rest = order[:count], np.delete(values, order[:count])
+        if distance[rows].min() > len(values) ** 0.25 * rest.std():
+            dominates = bool(distance[rows] @ distance[rows] > len(rest) * rest.var())
+            return Far(np.sort(rows), median, rest.min(), rest.max(), dominates)
+    return None
+
+
+def with_far_cells_named(design: Design, pull_in: bool) -> Design:
+    """Name the far cells that their rows do not bear out and, with ``pull_in``, move them in."""
+    unit = _units(design)
+    most = int(max(np.sqrt(design.n) / 2, design.n / (unit.max() + 1) if design.panel else 0))
+    notes, warnings, tamed = [], list(_far_in_roles(design, most)), {}
+    for formula, x in design.by_formula().items():
+        if not (far := _far_in_variables(design, x, most)):
+            continue
+        dense = _best_reading(design, x.dense, far, unit)
+        for j, cells in far.items():
+            rows = cells.rows[dense[cells.rows, j] != x.dense[cells.rows, j]]
+            if not len(rows):
+                continue
+            text = _described(design, x.names[j], x.dense[:, j], cells._replace(rows=rows))
+            text += ", and the outcome and treatment there do not follow it. "
+            text += (
+                "The learners take it as a value within that range."
+                if pull_in
+                else "This learner takes it as it stands."
+            )
+            if cells.dominates:
+                advice = " If it is a slip or a code for a missing value, replace it with NaN."
+                warnings.append(DataWarning(text + advice))
+            else:
+                notes.append(text)
+        tamed[formula] = Controls(dense, x.sparse, x.names)
+    # One slip may be far in every product and power that is made of it.
+    named = design.noting(*notes[:3]).warning(*warnings[:3])
+    return named.with_view("", tamed) if pull_in else named
+
+
+def _units(design: Design) -> Ints:
+    """The levels within which a model compares rows; one for all if it has none."""
+    if "unit" in design.panel:
+        return np.unique(design.panel["unit"].codes, return_inverse=True)[1]
+    return max(large_factors(design).values(), key=np.max, default=np.zeros(design.n, np.int8))
+
+
+def _far_in_roles(design: Design, most: int) -> Iterator[DMLWarning]:
+    """Nothing can stand in for an outcome or a treatment, so a far one is only named."""
+    names = (design.outcome, *design.treatments, *design.instruments)
+    columns = np.vstack([design.y, design.d.T, design.z.T]).T
+    for j, far in find_far(columns, most).items():
+        if far.dominates and names[j] not in design.products:
+            yield DataWarning(
+                f"{_described(design, names[j], columns[:, j], far)}, and so all but decides the "
+                "estimate. If it is a slip or a code for a missing value, replace it with NaN."
+            )
+
+
+def _far_in_variables(design: Design, x: Controls, most: int) -> dict[int, Far]:
+    """The far cells that are so in the data too, as a high power of an ordinary value is not."""
+    far = find_far(x.dense, most)
+    in_data: dict[str, Ints] = {}
+    for j, cells in list(far.items()):
+        variables = design.control_variables[x.names[j]]
+        if variables == [x.names[j]] or not all(name in design.source for name in variables):
+            continue
+        for name in set(variables) - in_data.keys():
+            column = design.source.column(name)
+            values = column.floats(design.rows) if column.is_numeric else None
+            found = {} if values is None else find_far(np.nan_to_num(values)[:, None], most)
+            in_data[name] = found[0].rows if found else np.zeros(0, dtype=int)
+        rows = np.intersect1d(cells.rows, np.concatenate([in_data[name] for name in variables]))
+        far[j] = cells._replace(rows=rows)
+    return {j: cells for j, cells in far.items() if len(cells.rows)}
+
+
+def _best_reading(design: Design, dense: Floats, far: dict[int, Far], unit: Ints) -> Floats:
+    """The controls, with far cells as they stand, at the edge of the others, or at their median.
+
+    A row, or in a panel a unit, gets the reading under which a regression on the other rows best
+    predicts its outcome, treatments and instruments.
+    """
+    is_far = np.zeros(design.n, dtype=bool)
+    is_far[np.concatenate([cells.rows for cells in far.values()])] = True
+    case = unit if "unit" in design.panel else np.arange(design.n)
+    whole = unit if unit.any() else case
+    some = spread_rows(design.n, max(200, _ROWS * (int(whole.max()) + 1) // design.n))
+    rows = np.flatnonzero(np.isin(whole, [*whole[some], *whole[is_far]]))
+    few = dense.shape[1] <= min(_COLUMNS, design.n // 5)
+    used = np.arange(dense.shape[1]) if few else np.array(list(far))
+    readings = np.stack([dense[np.ix_(rows, used)]] * 3)
+    for j, cells in far.items():
+        at = np.searchsorted(rows, cells.rows), np.searchsorted(used, j)
+        readings[1][at], readings[2][at] = readings[0][at].clip(cells.low, cells.high), cells.median
+    targets = np.column_stack([design.y[rows], design.d[rows], design.z[rows]])
+    errors = _errors(readings, targets, is_far[rows], np.unique(unit[rows], return_inverse=True)[1])
+    cases = np.unique(case[is_far], return_inverse=True)[1]
+    loss = np.array([np.bincount(cases, np.sum(each**2, axis=1)) for each in errors])
+    choice = 1 + (loss[2] < loss[1] * (1 - 1e-6))
+    least = loss[1:].min(axis=0)
+    # A row that no value within the range explains may follow a curve, unless the line overshoots.
+    unexplained = np.bincount(cases, np.abs(errors[1:]).max(axis=2).min(axis=0) > _UNUSUAL) > 0
+    choice[(loss[0] < least - _BETTER**2) | (unexplained & (loss[0] < 4 * least))] = 0
+    if choice.any():
+        dense = dense.copy(order="F")
+        dense[np.ix_(is_far, used)] = readings[choice[cases], np.flatnonzero(is_far[rows])]
+    return dense
+
+
+def _errors(readings: Floats, targets: Floats, is_far: Mask, unit: Ints) -> Floats:
+    """(readings, far rows, targets): residuals within units, in the others' standard deviations."""
+    absorb = Effects([unit], None).absorb
+    x, left = absorb(readings[1]), absorb(targets)
+    # The units' means must not move with a far cell, where those units have other rows.
+    shifts = (readings - readings[1])[:, is_far]
+    wholly_far = np.bincount(unit, ~is_far)[unit[is_far]] == 0
+    if wholly_far.any():
+        shifts[:, wholly_far] = [absorb(r - readings[1])[is_far][wholly_far] for r in readings]
+    scale = np.linalg.norm(x[~is_far], axis=0) + 1e-300
+    coef = np.linalg.lstsq(x[~is_far] / scale, left[~is_far], rcond=1e-8)[0] / scale[:, None]
+    spread = (left - x @ coef)[~is_far].std(axis=0) + 1e-6 * targets.std(axis=0) + 1e-300
+    fitted = (targets - left)[is_far] + (x[is_far] + shifts) @ coef
+    # A target of two values cannot follow a line beyond them.
+    low, high = targets.min(axis=0), targets.max(axis=0)
+    binary = ((targets == low) | (targets == high)).all(axis=0)
+    return (targets[is_far] - np.where(binary, fitted.clip(low, high), fitted)) / spread
+
+
+def _described(design: Design, name: str, values: Floats, far: Far) -> str:
+    row = far.rows[np.argmax(np.abs(values[far.rows] - far.median))]
+    others = f" (and as far in {len(far.rows) - 1:,} more)" if len(far.rows) > 1 else ""
+    label = design.source.index[design.rows[row : row + 1]].tolist()[0]
+    return (
+        f"`{name}` is {values[row]:,.7g} in row `{label}`{others}, far from its other values "
+        f"({far.low:,.6g} to {far.high:,.6g})"
+    )

@@ -1,0 +1,134 @@
+"""Terms that read other rows: windows that hold the row itself, and lags of a panel's outcome."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata
+
+from ..arrays import Floats, Ints, crossed
+from ..errors import DMLWarning, FormulaError, IdentificationError, SmallSampleWarning
+from ..formula import Term
+from .design import Design
+from .expressions import Expression
+from .redundant import spread_rows
+from .terms import Terms, labels_of
+
+LONG_PANEL = 30
+"""From this many periods, the bias of order 1/T that demeaning a lag causes is only warned of."""
+_LAGS = (1, 2, 3, 4, -1)
+
+
+def check_windows(
+    terms: Terms, roles: Mapping[str, list[Term]], controls: Sequence[Term], rows: Ints
+) -> None:
+    """Refuse a term such as ``y.diff()``, which holds the very value that it is to explain."""
+    probes = rows[len(rows) * np.array([7, 8, 9]) // 10]
+    expressions = {role: terms.of(own) for role, own in roles.items()}
+    for role, own in expressions.items():
+        others = terms.of(controls)
+        if role == "the outcome":
+            others += [x for other in list(expressions.values())[1:] for x in other]
+        else:
+            # Controls may overlap with a treatment that is itself a lag or a change.
+            alone = labels_of([term for term in roles[role] if len(term) == 1])
+            own = [x for x in own if not x.shifts and x.label in alone]
+        for source in own:
+            for other in others:
+                if (source.shifts or other.shifts) and _holds_newest(source, other, probes):
+                    raise FormulaError(
+                        f"`{other.label}` reads the same row's `{source.label}`, which is {role}. "
+                        "Use earlier rows only: put `.shift()` before `.diff()` or `.rolling()`, "
+                        f"as in `{source.reads[0]}.shift().diff()`."
+                    )
+
+
+def _holds_newest(source: Expression, other: Expression, probes: Ints) -> bool:
+    """Whether a term moves with the latest value that goes into another in the same row."""
+    if not source.reads or (variable := source.reads[0]) not in other.reads:
+        return False
+    moved = ((x.rows_moved_by(variable, row) for x in (source, other)) for row in probes)
+    return sum(len(own) > 0 and own[0] in theirs for own, theirs in moved) >= 2
+
+
+def check_lagged_outcome(design: Design, unit: Ints, differenced: bool) -> list[DMLWarning]:
+    """Refuse a lag of the outcome beside fixed effects, where it holds the errors (Nickell 1981).
+
+    It is known by its values, however it was made. The rows of a unit are taken to be in order.
+    """
+    count = int(unit.max()) + 1
+    if not (name := next(_lags_of_outcome(design, unit), None)):
+        return []
+    if differenced or design.n / count < LONG_PANEL:
+        raise lagged_outcome_error(name, design.outcome)
+    if count < design.n / count:
+        return []
+    return [
+        SmallSampleWarning(
+            f"`{name}` is a lag of the outcome. With fixed effects and {design.n / count:.0f} "
+            f"periods, that biases every coefficient by about one part in as many. {_INSTRUMENT}"
+        )
+    ]
+
+
+_INSTRUMENT = (
+    "Difference the data within units, and instrument the lag's change by the second lag's level "
+    "(Anderson and Hsiao): `dml.pliv('dy ~ dd + dy_lag | x + x_lag + C(time) | dd + y_lag2', "
+    "cluster=unit)`, where `dy`, `dd` and `dy_lag` are the changes in the outcome, the treatment "
+    "and the outcome's lag."
+)
+
+
+def lagged_outcome_error(name: str, outcome: str) -> IdentificationError:
+    """The error for a dynamic panel, with the estimator that suits it."""
+    return IdentificationError(
+        f"`{name}` is a lag or a lead of the outcome `{outcome}`. Once the fixed effects are "
+        f"removed it is correlated with the error, which biases every coefficient. {_INSTRUMENT}"
+    )
+
+
+def _lags_of_outcome(design: Design, unit: Ints) -> Iterator[str]:
+    # Whole units from all over the data, each with its rows together.
+    count = int(unit.max()) + 1
+    chosen = np.zeros(count, dtype=bool)
+    chosen[spread_rows(count, max(3, 1_000 * count // design.n))] = True
+    rows = np.flatnonzero(chosen[unit])
+    rows = rows[np.argsort(unit[rows], kind="stable")][:5_000]
+    y, unit = design.y[rows], unit[rows]
+    parts = [
+        (design.treatments, design.d),
+        *((x.names, x.dense) for x in design.by_formula().values()),
+    ]
+    for names, columns in parts:
+        found = _ranks_alike(columns[rows], y, unit) | _same_values(columns[rows], y, unit)
+        yield from (names[j] for j in np.flatnonzero(found))
+
+
+def _ranks_alike(columns: Floats, y: Floats, unit: Ints) -> Floats:
+    """Which columns are ordered as a neighbouring row's outcome is, and far less as their own."""
+    found = np.zeros(columns.shape[1], dtype=bool)
+    for lag in _LAGS:
+        now = np.arange(max(lag, 0), len(y) + min(lag, 0))
+        now = now[unit[now] == unit[now - lag]]
+        if len(now) >= 30:
+            ranks = rankdata(np.column_stack([y[now - lag], y[now], columns[now]]), axis=0)
+            ranks -= ranks.mean(axis=0)
+            ranks /= np.linalg.norm(ranks, axis=0) + 1e-300
+            from_lag, from_own = 1 - np.abs(ranks[:, :2].T @ ranks[:, 2:])
+            found |= (from_lag < 0.02 * from_own) & (from_own > 1e-9)
+    return found
+
+
+def _same_values(columns: Floats, y: Floats, unit: Ints) -> Floats:
+    """Which columns repeat their unit's outcomes, where these are continuous, in any row order."""
+    found, outcomes = np.zeros(columns.shape[1], dtype=bool), pd.Index(np.unique(y))
+    if len(outcomes) < len(y) / 2 or len(y) < 30:
+        return found
+    for j in np.flatnonzero(np.isin(columns, outcomes).mean(axis=0) > 0.4):
+        values = np.concatenate([y, columns[:, j]])
+        pairs = crossed(np.tile(unit, 2), pd.factorize(values)[0])
+        own, theirs = np.split(pairs, 2)
+        # A unit's first outcome, repeated in all its rows, is no lag.
+        distinct = np.unique(theirs[np.isin(theirs, own) & (theirs != own)])
+        found[j] = len(distinct) > max(0.4 * len(y), len(np.unique(unit)))
+    return found

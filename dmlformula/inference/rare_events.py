@@ -1,0 +1,52 @@
+"""The variance that a group cannot show because its outcome all but never varies.
+
+A group without events has residuals near zero, and so would seem to be known exactly. Zero events
+leave room for a mean of three (the rule of three), so each group's variance counts at least three.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+
+from ..arrays import Floats, Ints, crossed
+from ..scores import Estimate, current_sample, loadings
+
+EVENTS = 3
+_HEAD = 500
+
+
+def _usual(y: Floats, group: Ints, count: int) -> tuple[Floats, Ints, Ints]:
+    """Each group's most frequent outcome, the rows that have it, and the rows that do not."""
+    pair = crossed(group, pd.factorize(y)[0])
+    ties = np.bincount(pair)[pair]
+    most, usual = np.zeros(count, dtype=int), np.zeros(count)
+    np.maximum.at(most, group, ties)
+    usual[group[ties == most[group]]] = y[ties == most[group]]
+    return usual, most, np.bincount(group, minlength=count) - most
+
+
+def unseen_variance(y: Floats, group: Ints) -> Floats | None:
+    """Each row's share in the variance of the events that its group lacks; None if none does."""
+    count = int(group.max()) + 1
+    if _usual(y[:_HEAD], group[:_HEAD], count)[2].min() >= EVENTS:
+        return None
+    usual, same, events = _usual(y, group, count)
+    variance = np.zeros(count)
+    for k in np.flatnonzero((events < EVENTS) & (same >= EVENTS)):
+        steps = y[y != usual[k]] - usual[k]
+        size = np.mean(steps**2) if len(steps) else 0.0
+        variance[k] = (EVENTS - events[k]) * size / (same[k] + events[k])
+    return variance[group] if variance.any() else None
+
+
+def with_rare_events(estimate: Estimate, unseen: Floats | None) -> Estimate:
+    """Add some rows' unseen variance to an estimate that is linear in the outcome."""
+    if unseen is None or estimate.gains is None:
+        return estimate
+    blocks = []
+    for moment, gain in zip(estimate.moments, estimate.gains(), strict=True):
+        reach = loadings(moment, current_sample()) * (gain * np.sqrt(unseen))[:, None]
+        blocks.append(reach.T @ reach)
+    return replace(estimate, borrowed=estimate.borrowed + block_diag(*blocks))
