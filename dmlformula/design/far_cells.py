@@ -21,6 +21,8 @@ from .redundant import spread_rows
 _COLUMNS, _ROWS = 200, 5_000
 # In residual standard deviations: a clearly better fit, and a row that is itself far out.
 _BETTER, _UNUSUAL = 2.0, 4.0
+# A gap of a whole digit is seldom a heavy tail's, and gets a warning. A smaller one gets a note.
+_SLIP = 10
 
 
 class Far(NamedTuple):
@@ -32,6 +34,8 @@ class Far(NamedTuple):
     high: float
     dominates: bool
     """Whether they hold more of the column's variance than all the others together."""
+    gap: float
+    """How many times as far from the median as any other the farthest is."""
 
 
 def find_far(columns: Floats, most: int) -> dict[int, Far]:
@@ -67,7 +71,8 @@ def _far(values: Floats, near_median: float, most: int) -> Far | None:
         rows, rest = order[:count], np.delete(values, order[:count])
         if distance[rows].min() > len(values) ** 0.25 * rest.std():
             dominates = bool(distance[rows] @ distance[rows] > len(rest) * rest.var())
-            return Far(np.sort(rows), median, rest.min(), rest.max(), dominates)
+            gap = distance[order[0]] / distance[order[count]]
+            return Far(np.sort(rows), median, rest.min(), rest.max(), dominates, gap)
     return None
 
 
@@ -91,7 +96,7 @@ def with_far_cells_named(design: Design, pull_in: bool) -> Design:
                 if pull_in
                 else "This learner takes it as it stands."
             )
-            if cells.dominates:
+            if cells.dominates and cells.gap > _SLIP:
                 advice = " If it is a slip or a code for a missing value, replace it with NaN."
                 warnings.append(DataWarning(text + advice))
             else:

@@ -79,7 +79,7 @@ def _bounded(transform: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(transform)
     def bounded(x: Any, *args: Any, **kwargs: Any) -> Any:
-        sizes = [*args[:1], kwargs.get("df"), kwargs.get("degree"), np.size(kwargs.get("knots"))]
+        sizes = [*args[:1], kwargs.get("df"), kwargs.get("degree"), np.size(kwargs.get("knots", 0))]
         size = max(int(size) for size in sizes if isinstance(size, Integral))
         if size > MAX_DEGREE:
             raise DataError(f"{size:,} columns is too large; the limit is {MAX_DEGREE:,}.")

@@ -23,7 +23,7 @@ def cluster_noise(estimate: Estimate, sample: Sample, clusters: Sequence[Ints]) 
     if len(columns) < count:
         return None
     shares = np.array([np.bincount(coarser, column**2) for column in columns[:count]])
-    shares /= shares.sum(axis=1, keepdims=True)
+    shares = shares / shares.sum(axis=1, keepdims=True)
     overlap = shares @ shares.T
     # The estimate takes one degree of freedom from its own clusters.
     left = np.sqrt(1 - np.minimum(np.diag(overlap), 0.5))

@@ -74,7 +74,10 @@ def borrowed_covariance(design: Design, influence: Floats) -> tuple[Floats, Join
         expected = np.diag(per_unit) * s.own
         # Effects that vary between units add to the cells after the treatment alone.
         for side in (before[own], ~before[own]):
-            expected[side] *= max(1, shown[side].sum() / (expected[side].sum() or np.inf))
+            excess = max(shown[side].sum() / (expected[side].sum() or np.inf) - 1, 0)
+            # The excess is itself estimated, so it is raised by its standard error. Neighbouring
+            # cells share a period, and count as half.
+            expected[side] *= 1 + excess * (1 + np.sqrt(4 / max(df * side.sum(), 4)))
         scale = np.sqrt(
             (1 - weight) * expected / np.where(np.diag(theirs), np.diag(theirs), np.inf)
         )

@@ -9,7 +9,6 @@ import numpy as np
 from ..arrays import Floats
 from ..crossfit import CrossFit, floors
 from ..design import Arms, Design
-from ..design.doubts import SMALL_ARM
 from ..engine import Model, fit_model
 from ..errors import (
     DMLWarning,
@@ -27,7 +26,8 @@ from ..results import Results
 from ..scores import Estimate, solve_linear
 from .potential import mean_in_arm, signal
 
-LEAST_BEYOND = 2
+# The rows of an arm beyond a quantile below which it is refused, and below which it is warned of.
+LEAST_BEYOND, FEW_BEYOND = 2, 5
 
 
 def quantile_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
@@ -67,17 +67,17 @@ def _check_tails(levels: Floats, design: Design, fit: CrossFit) -> None:
     rows, level = counts.min(), levels[tails.argmin()]
     beyond = rows * tails.min() + 1e-9
     found = (
-        f"Only {int(beyond)} of the {rows:,} rows with `{design.arms.label(int(counts.argmin()))}` "
+        f"About {beyond:.2g} of the {rows:,} rows with `{design.arms.label(int(counts.argmin()))}` "
         f"lie beyond the quantile {level:g}"
     )
-    if rows >= 2 * SMALL_ARM:
-        edge = np.ceil(1000 * SMALL_ARM / rows) / 1000
+    if rows >= 2 * FEW_BEYOND:
+        edge = np.ceil(1000 * FEW_BEYOND / rows) / 1000
         advice = f"Keep the quantiles from {edge:g} to {1 - edge:g}."
     else:
         advice = "So few rows tell the mean better: see `dml.irm`."
     if beyond < LEAST_BEYOND:
         raise IdentificationError(f"{found}, too few to give it an error. {advice}")
-    if beyond < SMALL_ARM:
+    if beyond < FEW_BEYOND:
         fit.warnings.append(SmallSampleWarning(f"{found}, so its interval may not cover. {advice}"))
 
 
