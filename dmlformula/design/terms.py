@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -74,18 +74,19 @@ def labels_of(terms: Sequence[Term]) -> list[str]:
     return list(dict.fromkeys(factor.expr for term in terms for factor in term))
 
 
-def _may_reorder(value: Value) -> TypeGuard[Categories]:
-    return isinstance(value, Categories) and value.contrast is None and not value.labels.ordered
-
-
 def untreated_first(value: Value) -> Value:
-    """Make a level such as "no" or "not enrolled" the reference, unless the user chose one."""
-    if not _may_reorder(value):
+    """Make a level such as "no" or "not enrolled" the reference, unless the user chose one.
+
+    A declared order is a choice, except that yes and no are truth values: surveys code them 1, 2.
+    """
+    if not isinstance(value, Categories) or value.contrast is not None:
         return value
     words = {
         level: re.sub(r"^\d+[.:)]? ", "", str(level).casefold())
         for level in value.labels.categories
     }
+    if value.labels.ordered and set(words.values()) not in ({"yes", "no"}, {"true", "false"}):
+        return value
     negations = {prefix + word for word in words.values() for prefix in _NEGATIONS}
     levels = sorted(words, key=lambda level: words[level] not in OFF | _NOTHING | negations)
     return replace(value, labels=value.labels.reorder_categories(levels))
@@ -93,7 +94,7 @@ def untreated_first(value: Value) -> Value:
 
 def in_text_order(value: Value) -> Value:
     """Sort unordered levels, so that a control is coded alike as text and as categories."""
-    if not _may_reorder(value):
+    if not isinstance(value, Categories) or value.contrast is not None or value.labels.ordered:
         return value
     levels = value.labels.categories
     if not all(isinstance(level, str) and not level.isdigit() for level in levels):

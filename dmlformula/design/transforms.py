@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -49,8 +49,8 @@ def apply_coding(name: str, labels: pd.Categorical, coded: Coded) -> tuple[pd.Ca
     if coded.levels is not None:
         if unlisted := [level for level in labels.categories if level not in coded.levels]:
             raise DataError(f"The levels in `{name}` leave out {quoted(unlisted)}.")
-        listed = [level for level in coded.levels if level in labels.categories]
-        labels = labels.reorder_categories(listed, ordered=True)
+        labels = labels.reorder_categories([x for x in coded.levels if x in labels.categories])
+        coded = replace(coded, contrast=Treatment() if coded.contrast is None else coded.contrast)
     contrast = coded.contrast() if isinstance(coded.contrast, type) else coded.contrast
     levels = list(labels.categories)
     if isinstance(contrast, Treatment):
