@@ -10,7 +10,8 @@ from scipy.special import expit
 
 import dmlformula as dml
 
-MODELS = ("plr", "irm", "pliv", "iivm")
+MEAN_MODELS = ("plr", "irm", "pliv", "iivm")
+MODELS = MEAN_MODELS
 X = "x1 + x2 + age + g"
 
 # Every built-in learner, with little effort.

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from support import MODELS, assert_same, fit, survey
+from support import MEAN_MODELS, assert_same, fit, survey
 from test_peers import DATA, both
 
 import dmlformula as dml
 
-every_model = pytest.mark.parametrize("model", MODELS)
+every_model = pytest.mark.parametrize("model", MEAN_MODELS)
 
 
 @pytest.mark.filterwarnings("ignore:::doubleml")

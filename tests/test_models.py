@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from support import MODELS, assert_same, fit, survey
+from support import MEAN_MODELS, assert_same, fit, survey
 
 import dmlformula as dml
 
@@ -102,7 +102,7 @@ def test_repeated_splits_add_their_spread_to_the_squared_error(combine, centre):
     assert result.bse_unadjusted["d"] == pytest.approx(centre(se))
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", MEAN_MODELS)
 def test_whole_number_weights_are_repeated_rows(model):
     data = survey().assign(w=np.arange(400) % 3 + 1, fold=np.arange(400) % 5, row=np.arange(400))
     repeated = data.loc[data.index.repeat(data.w)]

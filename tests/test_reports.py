@@ -14,7 +14,7 @@ import statsmodels.formula.api as smf
 from linearmodels import IV2SLS
 from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.summary2 import summary_col
-from support import MODELS, fit, survey
+from support import MEAN_MODELS, fit, survey
 
 import dmlformula as dml
 
@@ -28,7 +28,7 @@ def close_figures():
     plt.close("all")
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", MEAN_MODELS)
 def test_the_summary_says_what_was_done(model):
     result = fit(
         model,
@@ -155,7 +155,7 @@ def test_hostile_names_stay_text_in_plots():
     assert result.plot().get_yticklabels()[4].get_text() == r"\$a\$ & #b"
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", MEAN_MODELS)
 def test_plots_draw_the_results_on_the_axes_given(model):
     result = fit(model, DATA, n_rep=3)
     axes = plt.subplots(5)[1]

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import MODELS, fit, survey
+from support import MEAN_MODELS, fit, survey
 
 import dmlformula as dml
 
 STORED = Path(__file__).parent / "saved" / "version-1.json"
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", MEAN_MODELS)
 def test_a_loaded_result_gives_the_same_tables_and_tests(model, tmp_path):
     result = fit(model, survey(900), n_rep=3, cluster=np.arange(900) % 40)
     for saved in (result, result.gate("g"), result.cate("x1")):

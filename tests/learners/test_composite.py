@@ -16,7 +16,7 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import LEARNERS, MODELS, assert_same, fit, pairs, survey
+from support import LEARNERS, MEAN_MODELS, assert_same, fit, pairs, survey
 
 import dmlformula as dml
 from dmlformula.learning.boosted import BoostedLasso
@@ -176,7 +176,7 @@ class Counted(DummyRegressor):
         return super().fit(x, y)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", MEAN_MODELS)
 def test_compare_equals_separate_fits_and_fits_no_learner_twice(model, quiet):
     formula, learners = fit(model, DATA).model.formula, ["lasso", dml.Forest(10), Counted()]
     Counted.fits = 0
