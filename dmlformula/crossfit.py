@@ -313,7 +313,7 @@ class CrossFit:
 
         passes = self._pool.map(run, [None] if request.by_fold is None else range(len(folds)))
         if request.kind == "probability":
-            _check_probabilities(learner, columns, values, request.within)
+            _check_probabilities(learner, columns, values, rows)
             np.clip(values, 0.0, 1.0, out=values)
         values.flags.writeable = False
         for column, target, fitted in zip(columns, targets.T, values.T, strict=True):
@@ -365,12 +365,16 @@ class CrossFit:
 
 
 def _check_probabilities(
-    learner: Learner, columns: list[_Column], values: Floats, within: Mask | None
+    learner: Learner, columns: list[_Column], values: Floats, rows: Mask | None
 ) -> None:
-    """A linear model strays a little beyond 0 and 1 in some rows; log odds do so in many."""
-    for column, fitted in zip(columns, values.T, strict=True):
-        fitted = fitted if within is None else fitted[within]
-        if np.mean(np.abs(fitted - 0.5) > 0.75) > 0.2:
+    """A regression strays beyond 0 and 1 too, but less than log odds, and is right on average."""
+    if values.min() >= 0 and values.max() <= 1:
+        return
+    scored = slice(None) if rows is None else rows
+    for column, fitted in zip(columns, values[scored].T, strict=True):
+        beyond = np.mean(np.clip(np.abs(fitted - 0.5) - 0.5, 0, 1))
+        off = abs(np.mean(fitted.clip(-1, 2) - column.target[scored]))
+        if beyond > 0.05 and beyond + off > 0.3:
             raise LearnerError(
                 f"The learner `{learner.label}` failed on `{column.name}`: "
                 + not_probabilities(fitted)

@@ -5,7 +5,7 @@ import itertools
 import keyword
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -197,7 +197,7 @@ def _reading() -> Iterator[None]:
 def _tokens(text: str) -> list[Token]:
     tokens = []
     with _reading():
-        for token in tokenize(text):
+        for token in _chained(tokenize(text)):
             if token.kind is Token.Kind.PYTHON:
                 token.token = ast.unparse(parse_python(token.token))
             elif token.kind is Token.Kind.VALUE and token.token == ".":
@@ -211,6 +211,18 @@ def _tokens(text: str) -> list[Token]:
             else:
                 tokens.append(token)
     return tokens
+
+
+def _chained(tokens: Iterable[Token]) -> list[Token]:
+    """Join the pieces into which formulaic cuts a chain of calls, such as ``y.shift().diff()``."""
+    joined: list[Token] = []
+    for token in tokens:
+        calls = [x.kind is Token.Kind.PYTHON for x in (*joined[-1:], token)]
+        if calls == [True, True] and token.token.startswith("."):
+            joined[-1].token += token.token
+        else:
+            joined.append(token)
+    return joined
 
 
 def _is(token: Token, *symbols: str) -> bool:

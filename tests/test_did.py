@@ -282,3 +282,99 @@ def test_units_that_are_always_treated_count_for_nothing():
     plain, padded = (dml.did("y ~ d | x1", x, **keys) for x in (data, pd.concat([data, always])))
     assert padded.summary_frame().equals(plain.summary_frame())
     assert "600 (150 left out" in str(padded)
+
+
+def flat(result):
+    return " ".join(str(result).split())
+
+
+@pytest.mark.parametrize(
+    "keys", [KEYS, KEYS | {"cohort": "cohort"}, {"time": "time", "cohort": "cohort"}]
+)
+def test_a_period_without_outcomes_is_an_absent_period(keys, quiet):
+    blank, absent = DATA.assign(y=DATA.y.mask(DATA.time == 2)), DATA[DATA.time != 2]
+    fits = [dml.did("y ~ d | 1", data, **keys) for data in (blank, absent)]
+    assert_same(*fits)
+    assert_same(*(fit.aggregate("event") for fit in fits))
+
+
+@pytest.mark.parametrize("recorded", [[1], [2], [1, 3]])
+def test_what_is_constant_within_units_need_be_recorded_only_once(recorded):
+    data = DATA.assign(w=1 + DATA.unit % 3, g=np.where(DATA.x2 > 0, "a", "b"), c=DATA.unit % 50)
+    sparse = data.assign(
+        **{k: data[k].where(data.time.isin(recorded)) for k in ("x1", "g", "w", "c")}
+    )
+    options = {"weights": "w", "cluster": "c", "learner": "linear", "n_rep": 1}
+    fits = [dml.did("y ~ d | x1 + g + x3", x, **KEYS, **options) for x in (sparse, data)]
+    assert_same(*fits, 0)
+    assert fits[0].nobs == len(data)
+    assert "filled in where missing: `x1`, `g`, `c` and `w`" in flat(fits[0])
+
+
+def test_a_control_that_changes_is_needed_only_in_the_base_period():
+    data = DATA[DATA.cohort.isin([0, 3])].assign(x1=lambda f: f.x1 + np.sin(f.unit * f.time))
+    options = KEYS | {"learner": "linear", "folds": data.unit % 4}
+    whole = dml.did("y ~ d | x1", data, **options)
+    early = data.assign(x1=data.x1.where(data.time < 3))
+    assert_same(dml.did("y ~ d | x1", early, **options), whole, 0)
+    # A unit that lacks it there is left out of those cells, and of no others.
+    lacking = data.unit < 100
+    holed = dml.did(
+        "y ~ d | x1", data.assign(x1=data.x1.mask(lacking & (data.time == 2))), **options
+    )
+    without = dml.did("y ~ d | x1", data[~lacking], **options)
+    expected = [whole.params.iloc[0], *without.params.iloc[1:]]
+    np.testing.assert_allclose(holed.params, expected)
+
+
+@pytest.mark.parametrize("keys", [KEYS, {"time": "time", "cohort": "cohort"}])
+@pytest.mark.parametrize("treated", [2, 21])
+def test_few_states_of_many_people_are_adjusted_for_the_controls(treated, keys, quiet):
+    rng, (unit, time) = np.random.default_rng(0), np.divmod(np.arange(6000), 2)
+    cohort = 2 * (unit // 100 < treated)
+    x, d = rng.standard_normal(3000)[unit] + cohort / 2, time + 1 == cohort
+    data = {"unit": unit, "time": time + 1, "cohort": cohort, "x": x, "d": d, "state": unit // 100}
+    data["y"] = d + x * time + rng.standard_normal(6000)
+    result = dml.did("y ~ d | x", data, **keys, cluster="state", learner="linear", n_rep=1)
+    assert abs(result.params.item() - 1) < min(3 * result.bse.item(), 0.4)
+
+
+def test_units_that_enter_no_comparison_are_noted_and_are_no_clusters():
+    data = DATA[DATA.cohort.isin([0, 2])]
+    idle = (data.cohort == 0) & (data.unit < 100)
+    result, without = (
+        dml.did("y ~ d | 1", x, **KEYS) for x in (data[~idle | (data.time > 1)], data[~idle])
+    )
+    assert_same(result, without)
+    assert result.df_resid == without.df_resid
+    count = f"{3 * idle.sum() // 4}"
+    assert f"({count} left out, as noted below)" in flat(result)
+    assert f"Note: {count} rows enter no comparison" in flat(result)
+
+
+def test_the_simple_average_weights_each_cell_by_its_cohorts_size():
+    data = DATA.sample(frac=0.8, random_state=0)
+    cells = dml.did("y ~ d | 1", data, **KEYS, cohort="cohort")
+    post = [(g, t) for g in (2, 3, 4) for t in range(g, 5)]
+    sizes = data[data.groupby("unit").y.transform("size") > 1].groupby("cohort").unit.nunique()
+    expected = np.average(
+        [cells.params[f"ATT{cell}"] for cell in post], weights=[sizes[g] for g, _ in post]
+    )
+    assert cells.aggregate("simple").params.item() == pytest.approx(expected, abs=0.01)
+    assert "by cohort size" in flat(cells.aggregate("simple"))
+
+
+@pytest.mark.parametrize(
+    ("periods", "uneven"),
+    [
+        ([2000, 2002, 2005, 2007], True),
+        (pd.to_datetime(["2000", "2002", "2005", "2007"]), True),
+        (pd.PeriodIndex(["2000", "2002", "2005", "2007"], freq="Y"), True),
+        ([2000, 2002, 2004, 2006], False),
+        ([2000.0, 2000.08, 2000.17, 2000.25], False),
+        (pd.date_range("2000", periods=4, freq="MS"), False),
+    ],
+)
+def test_uneven_waves_are_noted(periods, uneven):
+    result = dml.did("y ~ d | 1", DATA.assign(time=pd.Index(periods)[DATA.time - 1]), **KEYS)
+    assert ("unevenly spaced" in flat(result)) == uneven

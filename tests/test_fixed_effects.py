@@ -132,7 +132,7 @@ def test_a_benchmark_may_leave_out_the_fixed_effects():
     [
         (dml.plr, "y ~ d | C(firm) + year:C(firm)", "`year:C.firm.` lie within single clusters"),
         (dml.plr, "y ~ d | year:C(firm)", "`year:C.firm.` lie within single clusters"),
-        (dml.irm, "y ~ I(d > 0) | C(firm)", "`dml.plr` and `dml.pliv` take it as a fixed effect"),
+        (dml.irm, "y ~ I(d > 0) | C(firm)", "`dml.plr` or `dml.pliv`, which remove them exactly"),
         (dml.plr, "y ~ w | x + C(firm)", "determine the treatment `w`"),
     ],
 )

@@ -254,6 +254,47 @@ def test_groups_take_a_bare_comparison_and_report_their_sizes():
     assert f"Rows by group (with `d=1`): {sizes}." in str(groups)
 
 
-def test_a_fit_without_controls_claims_no_refit_with_a_moderator():
-    with pytest.warns(dml.DataWarning, match="may be badly biased"):
-        dml.irm("y ~ d | 1", selected()).gate("group")
+@pytest.mark.parametrize("model", [dml.plr, dml.irm])
+@pytest.mark.parametrize("method", ["gate", "cate"])
+def test_a_fit_without_controls_is_refitted_with_a_moderator(model, method):
+    with pytest.warns(dml.DataWarning, match="refit that controls for it"):
+        found = getattr(model("y ~ d | 1", selected(), learner="lasso"), method)("group")
+    assert (abs(found.params - ([2, 0] if method == "gate" else [2, -2])) < 3 * found.bse).all()
+    assert "Learner: lasso Cross-fitting: 5 folds" in " ".join(str(found).split())
+
+
+def test_fixed_effects_alone_are_refitted_with_a_moderator():
+    data = selected().assign(firm=lambda f: f.index % 50)
+    with pytest.warns(dml.DataWarning, match="refit that controls for it"):
+        groups = dml.plr("y ~ d | C(firm)", data, cluster="firm", n_rep=1).gate("group")
+    assert (abs(groups.params - [2, 0]) < 3 * groups.bse).all()
+    assert "iv-type score, by group" in str(groups)
+
+
+def test_groups_name_the_score_that_they_use():
+    first, second = (
+        dml.plr("y ~ d | x + group", selected(), score=score, learner="lasso", n_rep=1).gate(
+            "group"
+        )
+        for score in ("partialling-out", "iv-type")
+    )
+    assert second.params.equals(first.params)
+    assert "partialling-out score, by group" in " ".join(str(second).split())
+
+
+@pytest.mark.parametrize(
+    "basis", ["cr(x, df=4)", "cc(x, df=4)", "bs(x, df=5, include_intercept=True)"]
+)
+def test_a_basis_that_spans_the_constant(basis):
+    from formulaic import model_matrix
+
+    data = selected().assign(d=lambda f: f.index % 2)
+    data = data.assign(y=data.y + data.d * np.cos(data.x))
+    result = dml.irm("y ~ d | x + group", data, learner="linear", n_rep=1)
+    signal = result.influence()["d"] + result.params["d"]
+    columns = model_matrix(f"0 + {basis}", data).to_numpy()
+    expected = columns @ np.linalg.lstsq(columns, signal, rcond=None)[0]
+    np.testing.assert_allclose(result.cate(basis).predict().effect, expected, atol=1e-8)
+    assert len(result.cate(f"C(group) * {basis}").params) == 2 * columns.shape[1]
+    as_treatment = dml.plr(f"y ~ {basis} | 1", data)
+    assert len(as_treatment.params) == columns.shape[1] - 1

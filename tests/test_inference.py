@@ -98,22 +98,18 @@ def test_copied_rows_clustered_on_the_original_give_its_inference(model):
 
 
 def test_joint_inference_on_independent_estimates_is_sidaks():
-    assert intervals.joint_critical_value(0.05, np.eye(5), np.inf, 0) == pytest.approx(
-        stats.norm.isf((1 - 0.95**0.2) / 2), abs=0.03
-    )
+    assert intervals.joint_level(0.05, np.eye(5), 0) == pytest.approx(1 - 0.95**0.2, rel=0.08)
     t = np.array([2.5, -1.0, 2.0])
     raw = 2 * stats.norm.sf(np.abs(t))
     expected = 1 - (1 - raw) ** np.array([3, 1, 2])
-    np.testing.assert_allclose(intervals.romano_wolf(t, np.eye(3), np.inf, 0), expected, atol=0.005)
+    np.testing.assert_allclose(intervals.romano_wolf(raw, np.eye(3), 0), expected, atol=0.005)
 
 
 def test_identical_estimates_need_no_adjustment():
     same = np.ones((4, 4))
-    assert intervals.joint_critical_value(0.05, same, 10, 0) == pytest.approx(
-        stats.t.isf(0.025, 10), abs=0.05
-    )
+    assert intervals.joint_level(0.05, same, 0) == pytest.approx(0.05, abs=0.004)
     np.testing.assert_allclose(
-        intervals.romano_wolf(np.full(4, 2.0), same, np.inf, 0), 0.0455, atol=0.004
+        intervals.romano_wolf(np.full(4, 0.0455), same, 0), 0.0455, atol=0.004
     )
 
 

@@ -56,8 +56,15 @@ def test_first_differences_never_span_a_gap():
     ours = dml.plpr("y ~ d | 1", GAPPY, **KEYS)
     assert ours.params["d"] == pytest.approx(smf.ols("y ~ d + C(t)", changes).fit().params["d"])
     assert ours.nobs == len(changes)
-    blank = PANEL.assign(y=PANEL.y.mask(PANEL.time == 3))
-    assert dml.plpr("y ~ d | 1", blank, **KEYS).nobs == 2 * 300
+
+
+@every_approach
+def test_a_period_without_a_usable_row_is_an_absent_period(approach, quiet):
+    blank, absent = PANEL.assign(y=PANEL.y.mask(PANEL.time == 3)), PANEL[PANEL.time != 3]
+    fits = [dml.plpr("y ~ d | 1", data, **KEYS, approach=approach) for data in (blank, absent)]
+    assert_same(*fits)
+    assert "no usable row: `3`" in str(fits[0])
+    assert ("unevenly spaced" in str(fits[0])) == (approach == "fd")
 
 
 @every_approach
@@ -170,7 +177,7 @@ def test_hac_without_controls_is_newey_west_in_any_row_order():
         np.testing.assert_allclose(ours.cov_params(), peer.cov_params().iloc[1:, 1:])
 
 
-def test_a_dropped_period_stays_a_gap():
+def test_a_dropped_period_stays_a_gap(quiet):
     data = series()
     every_other = data.assign(y=data.y.mask(data.index % 2 == 1))
     assert_same(dml.plr("y ~ d | 1", every_other, hac=1), dml.plr("y ~ d | 1", every_other))

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import joblib
 import pandas as pd
@@ -13,7 +15,10 @@ import pytest
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression
 from support import fit, survey
+from threadpoolctl import threadpool_info
 
+import dmlformula as dml
+from dmlformula.parallel import map_splits
 from dmlformula.workers import Workers
 
 DATA = survey(2000)
@@ -52,6 +57,67 @@ def test_the_first_failure_is_raised_whichever_ends_first():
 
     with Workers(2) as workers, pytest.raises(ValueError, match="0"):
         workers.map(fail, range(4))
+
+
+@pytest.mark.parametrize("config", [{"n_jobs": 1}, {"backend": "sequential"}])
+def test_joblibs_configuration_limits_the_threads(config):
+    class Watched(LinearRegression):
+        def fit(self, x, y):
+            time.sleep(0.002)
+            threads.add(threading.get_ident())
+            return super().fit(x, y)
+
+    threads = set()
+    with joblib.parallel_config(**config):
+        fit("plr", DATA, learner=Watched(), n_rep=3)
+    assert threads == {threading.get_ident()}
+
+
+def test_fits_that_overlap_hold_the_limit_to_the_end_and_then_undo_it():
+    def blas():
+        return [x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"]
+
+    def waiting(started, go):
+        def score(design, fit):
+            started.set()
+            assert go.wait(30)
+            during.extend(blas())
+            return dml.solve_linear(design.y)
+
+        return dml.estimate(score, "y ~ d | 1", DATA)
+
+    before, during, events = blas(), [], [(threading.Event(), threading.Event()) for _ in "ab"]
+    with ThreadPoolExecutor(2) as pool:
+        fits = []
+        for started, go in events:
+            fits.append(pool.submit(waiting, started, go))
+            assert started.wait(30)
+        # The first to begin is the first to end, and its thread lives on.
+        for (_, go), running in zip(events, fits, strict=True):
+            go.set()
+            running.result()
+        assert set(during) == {1}
+        assert blas() == before
+
+
+def test_a_limit_that_belongs_to_one_thread_is_set_and_undone_in_each(monkeypatch):
+    """As MKL's is."""
+    local, seen, together = threading.local(), [], threading.Barrier(2, timeout=20)
+
+    @contextmanager
+    def limit(api="blas"):
+        local.depth = getattr(local, "depth", 0) + 1
+        yield
+        local.depth -= 1
+
+    def task(rep, workers):
+        together.wait()
+        seen.append(local.depth)
+
+    for module in ("threads", "parallel"):
+        monkeypatch.setattr(f"dmlformula.{module}.one_thread", limit)
+    map_splits(task, 2, n_jobs=2)
+    assert (seen, local.depth) == ([1, 1], 0)
 
 
 def test_processes_give_every_digit():

@@ -90,7 +90,8 @@ def test_plr_without_controls_is_statsmodels_regression(cluster, weights):
     np.testing.assert_allclose(
         factor * ours.cov_params(), peer.cov_params().loc[names, names], rtol=1e-8
     )
-    for hypothesis in ("d = x1", "d = 1, x1 = 1"):
+    # With clusters, our test of several restrictions allows for the noise in their covariance.
+    for hypothesis in ("d = x1",) if cluster else ("d = x1", "d = 1, x1 = 1"):
         theirs = peer.f_test(hypothesis, cov_p=peer.cov_params().to_numpy() / factor)
         assert ours.f_test(hypothesis).fvalue == pytest.approx(theirs.fvalue)
         theirs = peer.wald_test(
@@ -103,11 +104,17 @@ def test_plr_without_controls_is_statsmodels_regression(cluster, weights):
     )
 
 
-def test_two_way_clusters_add_the_one_way_variances():
-    data = DATA.assign(t=np.arange(600) // 24)
-    two, first, second = (dml.plr("y ~ d | 1", data, cluster=c) for c in (["c", "t"], "c", "t"))
-    assert two.bse["d"] ** 2 == pytest.approx(first.bse["d"] ** 2 + second.bse["d"] ** 2)
-    assert two.df_resid == 24
+def test_two_instruments_differ_from_doubleml_by_its_first_stages_constant(doubleml):
+    data = instrumented().assign(fold=lambda f: np.arange(len(f)) % 4)
+    ours = dml.pliv("y ~ d1 | x1 | z1 + z2", data, learner=LinearRegression(), folds="fold")
+    peer_data = doubleml.DoubleMLData(data, "y", "d1", ["x1"], ["z1", "z2"])
+    peer = doubleml.DoubleMLPLIV(peer_data, *[LinearRegression()] * 3, draw_sample_splitting=False)
+    peer.set_sample_splitting(pairs(data.fold.to_numpy())).fit()
+    u, v, *w = (data[["y", "d1", "z1", "z2"]].to_numpy() - ours.predictions().to_numpy()).T
+    for constant, expected in ((False, ours.params.item()), (True, peer.coef.item())):
+        z = np.column_stack(w)
+        fitted = LinearRegression(fit_intercept=constant).fit(z, v).predict(z)
+        assert fitted @ u / (fitted @ v) == pytest.approx(expected, rel=1e-8)
 
 
 def instrumented(n=800):

@@ -98,10 +98,48 @@ def test_weights_clusters_units_and_a_reversed_instrument():
 
 def test_a_discrete_outcome_and_a_weak_instrument_warn():
     data = spreading(2000)
-    with pytest.warns(dml.DMLWarning, match="assume a continuous outcome"):
+    with pytest.warns(dml.DMLWarning, match="move only in steps"):
         dml.qte("y ~ d | x", data.assign(y=data.y.round()), learner="linear", n_rep=1)
     with pytest.warns(dml.WeakInstrumentWarning):
         dml.qte("y ~ d | x | z", data.assign(z=data.index % 2), learner="linear", n_rep=1)
+
+
+def heaped(rng, n):
+    wage = rng.lognormal(3, 0.5, n)
+    return np.where(rng.random(n) < 0.6, 5 * np.round(wage / 5), wage)
+
+
+@pytest.mark.parametrize(
+    ("draw", "level", "shift"),
+    [
+        (lambda rng, n: rng.poisson(30, n), 0.5, 3),
+        (lambda rng, n: rng.poisson(2.67, n), 0.5, 3),
+        (heaped, 0.4, 8),
+        (lambda rng, n: rng.standard_normal(n).clip(0), 0.5, 0.4),
+        (lambda rng, n: rng.standard_normal(n), 0.99, 1),
+    ],
+    ids=["counts", "on the edge of a step", "round wages", "zeros", "the tail"],
+)
+def test_size_and_power_with_heaps_and_in_the_tail(draw, level, shift, quiet):
+    def rejects(seed, effect):
+        d = np.arange(1000) % 2
+        data = {"y": draw(np.random.default_rng(seed), 1000) + effect * d, "d": d}
+        result = dml.qte("y ~ d | 1", data, quantiles=level, n_jobs=1)
+        assert result.bse.item() > 0
+        return result.pvalues.item() < 0.05
+
+    assert np.mean([rejects(seed, 0) for seed in range(100)]) <= 0.1
+    assert np.mean([rejects(seed, shift) for seed in range(20)]) >= 0.8
+
+
+def test_a_quantile_with_few_rows_beyond_it():
+    data = spreading(100).assign(d=np.arange(100) % 2)
+    for level in (0.01, 0.99):
+        with pytest.raises(dml.IdentificationError, match=f"quantile {level}.*from 0.1 to 0.9"):
+            dml.qte("y ~ d | 1", data, quantiles=[0.5, level])
+    with pytest.warns(dml.SmallSampleWarning, match="2.5 of the 50 rows"):
+        dml.qte("y ~ d | 1", data, quantiles=0.95)
+    assert dml.qte("y ~ d | 1", data, quantiles=[0.1, 0.9]).warnings == []
 
 
 def test_no_false_alarm_on_the_shipped_data():

@@ -1,9 +1,12 @@
 """Summaries, tables and plots."""
 
+import ast
+import csv
 import io
 import re
 import shutil
 import subprocess
+from pathlib import Path
 from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
@@ -142,6 +145,48 @@ def test_hostile_names_stay_text_in_latex(tmp_path):
     # The default font draws an underscore as a rule, and a caret as an accent.
     for printed in ("<b>x", "b%", "2{}", "=1+1", "$a$&#b", "[x]*"):
         assert printed in re.sub(r"\s", "", text)
+
+
+def test_signs_and_greek_letters_become_latex_commands():
+    names = "aγΓΔΩ≥≤≠−√x₁x²"
+    latex = dml.table(fit("plr", DATA), labels={"d": names}, title=names).as_latex()
+    assert latex.isascii()
+    assert r"$\Gamma$$\Delta$$\Omega$$\geq$$\leq$$\neq$$-$" in latex
+
+
+def test_the_packages_own_words_print_in_any_encoding():
+    assert str(fit("irm", DATA, learner="auto")).isascii()
+    for path in Path(dml.__file__).parent.rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        texts = [x.value for x in nodes if isinstance(x, ast.Constant) and x not in docstrings]
+        sentences = [
+            text for text in texts if isinstance(text, str) and re.search("[a-z]{3} [a-z]", text)
+        ]
+        assert all(text.isascii() for text in sentences), path
+
+
+def test_csv_keeps_its_cells_and_added_text_shows_in_every_form():
+    result = fit("plr", survey(1200), d="d + I(x2.clip(0, 1))", x="x1 + age + I(2 * x1)")
+    summary = result.summary()
+    summary.add_extra_txt(["Source: a survey"])
+    rows = list(csv.reader(io.StringIO(summary.as_csv())))
+    assert ["Observations", "1,200 (none dropped)"] in rows
+    assert [len(row) for row in rows if row[0] == "I(x2.clip(0, 1))"] == [7]
+    for form in ("text", "html", "latex", "markdown", "csv"):
+        text = getattr(summary, f"as_{form}")()
+        assert "Source: a survey" in text
+        assert "Left out as constant" in text
+
+
+def test_a_table_says_that_rows_were_trimmed_and_that_cohorts_are_small(quiet):
+    trimmed = fit("irm", DATA, trim=0.4)
+    castle = dml.did("l_homicide ~ post | 1", dml.datasets.load_castle(), unit="sid", time="year")
+    table = dml.table({"A": trimmed, "B": castle.aggregate("overall")})
+    assert table.as_frame().loc["Estimand", "A"] == "ATE, trimmed"
+    text = " ".join(table.as_text().split())
+    assert f"from 0.4 to 0.6, which leaves out {600 - trimmed.nobs} of 600" in text
+    assert "Note, B: Small cohorts" in text
 
 
 def test_hostile_names_stay_text_in_plots():

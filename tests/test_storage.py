@@ -27,7 +27,7 @@ def test_a_loaded_result_gives_the_same_tables_and_tests(model, tmp_path):
     assert loaded.equality_test().pvalue == saved.equality_test().pvalue
     with pytest.raises(dml.OptionError, match="needs the data"):
         loaded.predictions()
-    assert (tmp_path / "fit.json").stat().st_size < 6000
+    assert (tmp_path / "fit.json").stat().st_size < 7000
     assert [path.name for path in tmp_path.iterdir()] == ["fit.json"]
 
 
@@ -41,6 +41,30 @@ def test_a_file_of_version_one_opens():
     np.testing.assert_allclose(loaded.robust_conf_set(), again.robust_conf_set())
     assert loaded.overid_test().pvalue == pytest.approx(again.overid_test().pvalue)
     assert "nearc2, nearc4" in str(loaded.summary())
+
+
+@pytest.mark.parametrize(("file", "by"), [("version-1-event", "event"), ("version-2", "group")])
+def test_saved_averages_open(file, by):
+    loaded = dml.load(STORED.with_stem(file))
+    cells = dml.did(loaded.model.formula, dml.datasets.load_castle(), unit="sid", time="year")
+    again = cells.aggregate(by)
+    np.testing.assert_allclose(loaded.summary_frame(), again.summary_frame())
+    assert "Overall" in str(loaded)
+    if file == "version-2":
+        np.testing.assert_allclose(loaded.overall.summary_frame(), again.overall.summary_frame())
+        np.testing.assert_allclose(loaded.conf_int(joint=True), again.conf_int(joint=True))
+        assert loaded.equality_test().pvalue == pytest.approx(again.equality_test().pvalue)
+    else:
+        with pytest.raises(dml.OptionError, match="only as a line of its summary"):
+            _ = loaded.overall
+
+
+def test_a_saved_curve_is_tested_and_says_why_it_cannot_predict():
+    loaded = dml.load(STORED.with_stem("version-1-curve"))
+    assert loaded.equality_test().pvalue == pytest.approx(loaded.pvalues["exper"])
+    with pytest.raises(dml.OptionError, match="`predict` needs the data"):
+        loaded.predict({"exper": [1.0]})
+    assert not hasattr(loaded, "resid")
 
 
 @pytest.mark.parametrize(

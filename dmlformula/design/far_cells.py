@@ -21,8 +21,6 @@ from .redundant import spread_rows
 _COLUMNS, _ROWS = 200, 5_000
 # In residual standard deviations: a clearly better fit, and a row that is itself far out.
 _BETTER, _UNUSUAL = 2.0, 4.0
-# A gap of a whole digit is seldom a heavy tail's, and gets a warning. A smaller one gets a note.
-_SLIP = 10
 
 
 class Far(NamedTuple):
@@ -32,10 +30,11 @@ class Far(NamedTuple):
     median: float
     low: float
     high: float
-    dominates: bool
-    """Whether they hold more of the column's variance than all the others together."""
-    gap: float
-    """How many times as far from the median as any other the farthest is."""
+    is_gross: bool
+    """Whether they hold most of the column's variance, and lie a whole digit beyond the rest.
+
+    A heavy tail seldom gives that, so it gets a warning, where other far cells get a note.
+    """
 
 
 def find_far(columns: Floats, most: int) -> dict[int, Far]:
@@ -70,9 +69,9 @@ def _far(values: Floats, near_median: float, most: int) -> Far | None:
     for count in np.flatnonzero(distance[order[:-1]] > 2 * distance[order[1:]])[::-1] + 1:
         rows, rest = order[:count], np.delete(values, order[:count])
         if distance[rows].min() > len(values) ** 0.25 * rest.std():
-            dominates = bool(distance[rows] @ distance[rows] > len(rest) * rest.var())
-            gap = distance[order[0]] / distance[order[count]]
-            return Far(np.sort(rows), median, rest.min(), rest.max(), dominates, gap)
+            dominates = distance[rows] @ distance[rows] > len(rest) * rest.var()
+            is_gross = bool(dominates and distance[order[0]] > 10 * distance[order[count]])
+            return Far(np.sort(rows), median, rest.min(), rest.max(), is_gross)
     return None
 
 
@@ -80,7 +79,7 @@ def with_far_cells_named(design: Design, pull_in: bool) -> Design:
     """Name the far cells that their rows do not bear out and, with ``pull_in``, move them in."""
     unit = _units(design)
     most = int(max(np.sqrt(design.n) / 2, design.n / (unit.max() + 1) if design.panel else 0))
-    notes, warnings, tamed = [], list(_far_in_roles(design, most)), {}
+    notes, warnings, tamed = [], list(_far_in_roles(design, most, unit)), {}
     for formula, x in design.by_formula().items():
         if not (far := _far_in_variables(design, x, most)):
             continue
@@ -96,7 +95,7 @@ def with_far_cells_named(design: Design, pull_in: bool) -> Design:
                 if pull_in
                 else "This learner takes it as it stands."
             )
-            if cells.dominates and cells.gap > _SLIP:
+            if cells.is_gross:
                 advice = " If it is a slip or a code for a missing value, replace it with NaN."
                 warnings.append(DataWarning(text + advice))
             else:
@@ -114,12 +113,14 @@ def _units(design: Design) -> Ints:
     return max(large_factors(design).values(), key=np.max, default=np.zeros(design.n, np.int8))
 
 
-def _far_in_roles(design: Design, most: int) -> Iterator[DMLWarning]:
+def _far_in_roles(design: Design, most: int, unit: Ints) -> Iterator[DMLWarning]:
     """Nothing can stand in for an outcome or a treatment, so a far one is only named."""
     names = (design.outcome, *design.treatments, *design.instruments)
     columns = np.vstack([design.y, design.d.T, design.z.T]).T
     for j, far in find_far(columns, most).items():
-        if far.dominates and names[j] not in design.products:
+        # A unit that is far throughout has its own effect.
+        whole_units = np.isin(unit, unit[far.rows]).sum() < 2 * len(far.rows)
+        if far.is_gross and not whole_units and names[j] not in design.products:
             yield DataWarning(
                 f"{_described(design, names[j], columns[:, j], far)}, and so all but decides the "
                 "estimate. If it is a slip or a code for a missing value, replace it with NaN."
