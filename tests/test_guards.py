@@ -45,6 +45,23 @@ def test_a_level_with_the_extreme_values_is_no_copy(column, by, shift, years, cl
     assert result.params["d"] == pytest.approx(ols.params["d"], rel=1e-8)
 
 
+@pytest.mark.parametrize(("count", "years"), [(48, 2), (48, 4), (12, 9)])
+@pytest.mark.parametrize("cluster", [None, "state"])
+def test_prices_that_rise_past_all_earlier_ones(count, years, cluster, quiet):
+    data = states(count, years).assign(y=lambda f: f.y + 40 * f.year, d=lambda f: f.d + 30 * f.year)
+    data["late"] = data.year >= years / 2
+    ols = smf.ols("y ~ d + C(state) + C(year)", data).fit().params["d"]
+    result = dml.plr("y ~ d | C(state) + C(year)", data, cluster=cluster, **QUICK)
+    assert result.params["d"] == pytest.approx(ols, rel=1e-6)
+    for result in (
+        dml.plr("y ~ d | late + C(state) + C(year)", data, cluster=cluster, **QUICK),
+        dml.plpr("y ~ d | late", data, **KEYS, approach="within", **QUICK),
+    ):
+        assert abs(result.params["d"] - ols) < 0.5 * result.bse["d"]
+    with pytest.raises(dml.IdentificationError, match="`leak` is a copy"):
+        dml.plr("y ~ d | leak + C(state) + C(year)", data.assign(leak=data.y**3), **QUICK)
+
+
 def test_a_dummy_of_ones_own_for_the_extreme_state():
     alaska = STATES.state == 3
     data = STATES.assign(alaska=alaska, d=STATES.d + 12 * alaska, y=STATES.y + 18 * alaska)

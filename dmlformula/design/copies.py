@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from scipy.special import gammaln
 
 from ..arrays import Controls, Floats, Ints, varies_within
 from ..errors import DataWarning, DMLWarning, IdentificationError
 from .design import Design
+from .factors import tell_rows_apart
 from .redundant import spread_rows
 
 SURPRISE = 25.0
@@ -25,8 +27,11 @@ def check_copies(
         # A product with a moderator rightly rises with it.
         for j in () if name in design.products else _in_step(x.dense, target):
             label, control = _whole_control(x.names[j], x.dense[:, j], target, design)
-            decides = _is_monotone_in(target, control, design)
-            if _is_monotone_in(control, target, design):
+            groups = _groups(design, label)
+            decides = _is_monotone_in(target, control, groups)
+            if _is_monotone_in(control, target, groups):
+                if not decides and _marks_periods(control, groups):
+                    continue
                 if decides or not _marks_few(control):
                     raise _copy(label, role, name)
                 if role == "outcome":
@@ -69,7 +74,26 @@ def _top_is_apart(effect: Floats, cause: Floats) -> bool:
     )
 
 
-def _is_monotone_in(effect: Floats, cause: Floats, design: Design) -> bool:
+def _groups(design: Design, control: str) -> list[Ints]:
+    """The clusters, units and periods, and the levels of the factors other than a control."""
+    panel = [labels.codes for labels in design.panel.values()]
+    others = [
+        factor.codes
+        for label, factor in design.factors.items()
+        if label != control and control not in factor.columns
+    ]
+    return [*design.clusters, *panel, *others]
+
+
+def _marks_periods(control: Floats, groups: list[Ints]) -> bool:
+    """Whether each unit has each value once, as it has each year: prices may rise past all."""
+    codes = pd.factorize(control)[0]
+    return any(
+        codes.max() < np.bincount(unit).max() and tell_rows_apart(unit, codes) for unit in groups
+    )
+
+
+def _is_monotone_in(effect: Floats, cause: Floats, groups: list[Ints]) -> bool:
     """Whether one column is a monotone function of another, beyond what chance could give."""
     if not _top_is_apart(effect, cause):
         return False
@@ -77,16 +101,14 @@ def _is_monotone_in(effect: Floats, cause: Floats, design: Design) -> bool:
     steps, tied = np.diff(effect[order]), np.diff(cause[order]) == 0
     if steps[tied].any() or ((steps > 0).any() and (steps < 0).any()):
         return False
-    # The rows of a cluster are alike anyway: that one state in fifty is the highest is no surprise.
+    # The rows of a unit are alike anyway: that one state in fifty is the highest is no surprise.
     same = len(np.unique(cause)) == len(np.unique(effect))
-    for cluster in () if same else design.clusters:
-        if not varies_within(cluster, effect).any():
-            return _surprise(effect[_one_row_each(cluster)]) > SURPRISE
-    return _surprise(effect) > SURPRISE
-
-
-def _one_row_each(cluster: Ints) -> Ints:
-    return np.unique(cluster, return_index=True)[1]
+    rows = [
+        np.unique(codes, return_index=True)[1]
+        for codes in groups
+        if not same and not varies_within(codes, effect).any()
+    ]
+    return min(_surprise(effect[some]) for some in (slice(None), *rows)) > SURPRISE
 
 
 def _surprise(values: Floats) -> float:
