@@ -65,7 +65,8 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
     if effects is not None and not run.can_refit:
         raise OptionError(
             "Under fixed effects, effects by group or along a variable need a refit, which `Known` "
-            "cannot do. Give the treatments as `d + d:moderator`."
+            "cannot do. Give the treatments as `d + d:moderator`, with the moderator among the "
+            "controls and a column of `Known` values for each."
         )
     if by.outside and predicts_assignment(by.columns, *run.replay(0), run.dependence):
         found.append(_not_a_control(run, by))

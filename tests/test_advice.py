@@ -59,13 +59,13 @@ def states(treated=15, count=40, rows=1, starts=(3, 4, 5)):
     return pd.DataFrame({"id": state, "t": t, "first": first, "d": d, "x": x, "y": y})
 
 
-def dynamic(count=300, periods=8):
+def dynamic(count=300, periods=8, feedback=0.0):
     """The outcome keeps half of its last value."""
     rng = np.random.default_rng(4)
     y, frames = (own := rng.standard_normal(count)), []
     for t in range(-10, periods):
         x, u, v = rng.standard_normal((3, count))
-        y = 0.5 * y + 0.5 * (d := own + x + v) + x + own + u
+        y = 0.5 * y + 0.5 * (d := own + x + v + feedback * y) + x + own + u
         frames.append(pd.DataFrame({"id": range(count), "t": t, "x": x, "d": d, "y": y}))
     data = pd.concat(frames[10:]).sort_values(["id", "t"], ignore_index=True)
     return data.assign(y_lag=data.groupby("id").y.shift())
@@ -280,8 +280,9 @@ def anderson_hsiao(message, data):
 @pytest.mark.parametrize(
     ("model", "formula"), [(plpr, "y ~ d | x + y_lag"), (by_firm, "y ~ d | x + y_lag + C(id)")]
 )
-def test_a_lag_of_the_outcome_is_instrumented(model, formula):
-    data = dynamic()
+@pytest.mark.parametrize("feedback", [0, -0.3])
+def test_a_lag_of_the_outcome_is_instrumented(model, formula, feedback):
+    data = dynamic(feedback=feedback)
     result = anderson_hsiao(refusal("Anderson and Hsiao", model, formula, data.dropna()), data)
     assert right(result) and near(result)
 
@@ -293,7 +294,17 @@ def test_a_lag_of_the_outcome_in_a_long_panel_is_instrumented():
     assert right(result) and near(result)
 
 
+def test_slopes_of_many_short_units_are_warned_of():
+    warned("Remove them first", plr, "y ~ d | x + C(id) + t:C(id)", TRENDS)
+
+
 # Policies
+
+
+def test_did_takes_the_formula_of_plr_without_the_units():
+    data = states(treated=1)
+    refusal("leave it out", did, "y ~ d | x + C(id) + C(t)", data)
+    assert right(did("y ~ d | x + C(t)", data).aggregate("overall"))
 
 
 def test_one_treated_state_goes_from_plr_to_did():
@@ -607,6 +618,8 @@ def test_more_restrictions_than_clusters_are_tested_fewer_or_one_by_one():
     with apart_from("only 6 clusters"):
         groups = by_firm("y ~ d | x + own + C(g)", data).gate("g")
         none = by_firm("w ~ d | x + own + C(g)", data).gate("g")
-    refusal("`p_adjust", groups.wald_test, np.eye(8))
-    assert groups.p_adjust().min() < 0.05 < none.p_adjust().min()
+    refusal("multiply the least p-value by 8", groups.wald_test, np.eye(8))
+    assert (
+        8 * groups.t_test(np.eye(8)).pvalue.min() < 0.05 < 8 * none.t_test(np.eye(8)).pvalue.min()
+    )
     assert groups.wald_test((np.eye(8)[:2], [0.5, 0.5])).pvalue > 0.05

@@ -328,7 +328,7 @@ def test_a_control_that_changes_is_needed_only_in_the_base_period():
 
 
 @pytest.mark.parametrize("keys", [KEYS, {"time": "time", "cohort": "cohort"}])
-@pytest.mark.parametrize("treated", [2, 21])
+@pytest.mark.parametrize("treated", [1, 2, 21])
 def test_few_states_of_many_people_are_adjusted_for_the_controls(treated, keys, quiet):
     rng, (unit, time) = np.random.default_rng(0), np.divmod(np.arange(6000), 2)
     cohort = 2 * (unit // 100 < treated)
@@ -337,6 +337,18 @@ def test_few_states_of_many_people_are_adjusted_for_the_controls(treated, keys, 
     data["y"] = d + x * time + rng.standard_normal(6000)
     result = dml.did("y ~ d | x", data, **keys, cluster="state", learner="linear", n_rep=1)
     assert abs(result.params.item() - 1) < min(3 * result.bse.item(), 0.4)
+
+
+def test_one_treated_state_in_cross_sections_has_the_error_of_its_spread(quiet):
+    def draw(seed):
+        rng, (state, time) = np.random.default_rng(seed), np.divmod(np.arange(2400) % 60, 2)
+        x, d = rng.standard_normal(2400), (state == 0) & (time == 1)
+        data = {"y": 3 * x + rng.standard_normal(2400), "d": d, "x": x, "time": time + 1}
+        keys = {"time": "time", "cohort": 2 * (state == 0), "cluster": state}
+        return dml.did("y ~ d | x", data, **keys, learner="linear", n_rep=1).summary_frame().iloc[0]
+
+    estimates, errors = np.array([draw(seed)[:2] for seed in range(60)]).T
+    assert errors.mean() == pytest.approx(estimates.std(), rel=0.25)
 
 
 def test_units_that_enter_no_comparison_are_noted_and_are_no_clusters():

@@ -81,6 +81,12 @@ def test_a_far_value_that_the_row_bears_out_stays(far, power, monkeypatch, quiet
     assert_same(result, dml.plr("y ~ d | x", data, n_rep=1), 0)
 
 
+def test_a_skewed_controls_ordinary_gap_changes_nothing():
+    x, v, u = np.random.default_rng(0).standard_normal((3, 100))
+    x[0] = 3 * np.abs(x).max()
+    assert "`x` is" not in str(dml.plr("y ~ d | x", {"y": v + u, "d": v, "x": x}, n_rep=1))
+
+
 def test_the_largest_state_keeps_its_own_variation(quiet):
     rng, state = np.random.default_rng(0), np.repeat(np.arange(50), 8)
     size = np.where(state == 0, 60, 1) * (1 + rng.random(400))

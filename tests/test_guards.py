@@ -161,7 +161,9 @@ def test_a_lag_of_the_outcome_beside_unit_effects_is_refused(formula, made):
         lambda: dml.pliv(f"{formula} + C(state) | d + I(d**2)", data, cluster="state", **QUICK),
     ]
     for call in calls:
-        with pytest.raises(dml.IdentificationError, match="`earlier` is a lag.*Anderson and Hsiao"):
+        with pytest.raises(
+            dml.IdentificationError, match=r"`earlier` is a lag.*Anderson and Hsiao"
+        ):
             call()
 
 

@@ -27,6 +27,7 @@ from .source import UNNAMED, Source
 from .terms import Terms, in_text_order, labels_of, untreated_first, without_constant
 
 MAX_ARMS = 20
+_ANY_TREATMENT = "`dml.plr` or `dml.pliv`; in a panel, `dml.plpr`"
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def build_design(
         if role in needs.binary and found is not None and len(found) > 2:
             raise DataError(
                 f"The {role} `{found.name}` has {len(found)} levels, {quoted(found.levels)}, but "
-                "this model needs two. Recode it, or use `dml.plr` or `dml.pliv`."
+                f"this model needs two. Recode it, or use {_ANY_TREATMENT}."
             )
     matrices = [_controls(part, terms, x_rows, len(kept)) for part in x_terms]
     controls = [controls_from(m.dense, m.sparse, m.names) for m in matrices]
@@ -247,7 +248,7 @@ def _role(
         raise DataError(
             f"This model takes one discrete {role}, coded against a reference level, but the "
             f"formula gives {quoted(matrix.names)}. For effects by group use `.gate()`; for "
-            f"several {role}s use `dml.plr` or `dml.pliv`."
+            f"several {role}s use {_ANY_TREATMENT}."
         )
     products = (name for name, term in zip(matrix.names, matrix.terms, strict=True) if term[1:])
     return matrix.dense, tuple(matrix.names), arms, frozenset(products)
@@ -265,7 +266,7 @@ def _as_levels(role: str, label: str, value: Value) -> Value:
     if count > MAX_ARMS:
         raise DataError(
             f"The {role} `{label}` takes {count:,} values, but this model needs a discrete one, "
-            f"with at most {MAX_ARMS} levels. For a continuous {role} use `dml.plr` or `dml.pliv`."
+            f"with at most {MAX_ARMS} levels. For a continuous {role} use {_ANY_TREATMENT}."
         )
     if isinstance(value, Categories):
         return value

@@ -16,7 +16,7 @@ from ..arrays import Controls, Floats, Ints, crossed, varies_within
 from ..errors import DataError, DMLWarning, IdentificationError, quoted
 from .copies import SURPRISE, check_copies
 from .design import Design
-from .doubts import doubts
+from .doubts import SLOPES_BY_HAND, doubts
 from .factors import large_factors, lies_in_clusters
 from .redundant import row_codes, spread_rows, standardised
 
@@ -191,9 +191,10 @@ def _check_cells(
                 raise IdentificationError(
                     f"The controls determine the {role} `{name}`: it never varies among rows "
                     f"that share {quoted(_culprits(columns, target))}, so its effect cannot be "
-                    "told from theirs. For a policy set by region and period, use `dml.did`, or "
-                    "`dml.plr` with `C(region) + C(period)` and `cluster=region`. If a control "
-                    "was computed from it, remove that one."
+                    "told from theirs. For a policy set by region and period, use `dml.did`, "
+                    "without these factors; if all who adopt do so at once, `dml.plr` with "
+                    "`C(region) + C(period)` and `cluster=region` is right too. If a control was "
+                    "computed from it, remove that one."
                 )
 
 
@@ -222,15 +223,16 @@ def _check_cluster_dummies(design: Design, absorbs: bool) -> None:
     """A held-out cluster's own dummy is never seen in training, so it would control for nothing."""
     for name, (codes, _, slopes) in design.factors.items():
         if (slopes or not absorbs) and (cluster := lies_in_clusters(codes, design)):
+            if slopes:
+                advice = SLOPES_BY_HAND
+            elif design.panel:
+                advice = (
+                    "This model differences their effects away, so leave it out. If the levels "
+                    "have trends of their own, fit each by itself."
+                )
+            else:
+                advice = "Use `dml.plr` or `dml.pliv`, which remove them exactly as fixed effects."
             raise IdentificationError(
                 f"The levels of the control `{name}` lie within single clusters of `{cluster}`. "
-                "Folds keep clusters whole, so no learner could estimate their effects, and "
-                f"leaving them out may confound. {_BY_HAND if slopes else _ABSORBED}"
+                f"Folds keep clusters whole, so no learner could estimate their effects. {advice}"
             )
-
-
-_ABSORBED = "Use `dml.plr` or `dml.pliv`, which remove them exactly as fixed effects."
-_BY_HAND = (
-    "Remove them first: regress the outcome, the treatments and the other controls on this term "
-    "and the fixed effects by least squares, and fit the residuals with `dml.plr` or `dml.pliv`."
-)

@@ -147,7 +147,7 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
         n_left_out=rows.n_left_out + rows.n - n_used,
         notes=tuple(notes),
         caveats=(caveat,) if small else (),
-    ).warning(*_small_comparison(design, layout))
+    ).warning(*_small_comparison(design, layout, control))
 
 
 def _laid_out(
@@ -370,14 +370,18 @@ class _Finder:
         return Cell(g, t, b, treated, comparisons, view if self._design.has_view(view) else "")
 
 
-def _small_comparison(design: Design, layout: Staggered) -> Iterator[SmallSampleWarning]:
+def _small_comparison(
+    design: Design, layout: Staggered, control: str
+) -> Iterator[SmallSampleWarning]:
     counts = [min(group.size for group in cell.other_groups) for cell in layout.cells]
     plain = any(not group.can_teach for cell in layout.cells for group in cell.other_groups)
     unadjusted = f" Those with under {SMALL_ARM} rows are not adjusted for the controls."
     unadjusted = unadjusted if plain and design.has_controls else ""
+    staggers = control == "never" and len({cell.cohort for cell in layout.cells}) > 1
+    later = " `control='notyet'` adds the units that are treated later." if staggers else ""
     if few := sum(count < SMALL_ARM for count in counts):
         yield SmallSampleWarning(
             f"{few:,} of {len(counts):,} effects are compared with under {SMALL_ARM} units "
             f"(as few as {design.units(min(counts))}), so their standard errors tend to be too "
-            f"small.{unadjusted} Where some units are treated later, `control='notyet'` adds them."
+            f"small.{unadjusted}{later}"
         )

@@ -27,6 +27,10 @@ _DATE_LIKE = re.compile(
     r"(\d{1,4}([-/.])\d{1,2}\2\d{1,4}|\d{1,2}[- ]?[a-z]{3}[- ]?\d{2,4})([ T].*)?", re.I
 )
 _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+_DROP_OR_CHANGE = (
+    "Drop those rows, or change the transform. For the outcome, dropping would select on it: fit "
+    "it in levels, or whether it is positive."
+)
 
 
 class Column:
@@ -190,14 +194,13 @@ def check_finite(name: str, values: np.ndarray) -> None:
             return
     if count := np.isinf(values).sum():
         raise DataError(
-            f"`{name}` is infinite in {count:,} of {len(values):,} rows. Drop those rows, or "
-            "change the transform: the logarithm of zero and division by zero are infinite."
+            f"`{name}` is infinite in {count:,} of {len(values):,} rows, as are the logarithm "
+            f"of zero and a division by zero. {_DROP_OR_CHANGE}"
         )
     if count := np.isnan(values).sum():
         raise DataError(
             f"`{name}` is undefined (NaN) in {count:,} rows whose inputs are not missing, as is "
-            "the logarithm of a negative number or a value outside all bins. Drop those rows, or "
-            "change the transform."
+            "the logarithm of a negative number or a value outside all bins. " + _DROP_OR_CHANGE
         )
     raise DataError(
         f"`{name}` is too large to compute with ({np.abs(values).max():.1e}). Rescale it."

@@ -19,6 +19,15 @@ from .redundant import row_codes, spread_rows
 FEW_CLUSTERS = 20
 SMALL_ARM = 10
 LEARNABLE_ARM = 5
+SLOPES_BY_HAND = (
+    "Remove them first: make any squares and products of the controls, regress the outcome, the "
+    "treatments and all controls on this term and the fixed effects by least squares, and fit the "
+    "residuals with `dml.plr` or `dml.pliv`, with `cluster=` for the levels."
+)
+LAG_BY_UNIT = (
+    "sort by time, add rows for any missing periods, and make it a column first with the same "
+    "method on `data.groupby(unit)`, as in `data.groupby(unit)[x].shift()`."
+)
 
 _PERIOD = re.compile(r"year|yr|date|period|time|wave", re.IGNORECASE)
 _NINES = [10**digits - k for digits in range(2, 10) for k in (1, 2, 3)]
@@ -30,7 +39,7 @@ def doubts(design: Design, discrete: Sequence[str], absorbs: bool) -> list[DMLWa
     return [
         *_few_clusters(design),
         *_small_arms(design, discrete),
-        *(() if absorbs else _thin_levels(design)),
+        *_thin_levels(design, absorbs),
         *_heavy_weights(design),
         *_missing_codes(design),
         *_lags_across_units(design),
@@ -76,14 +85,16 @@ def _small_arms(design: Design, discrete: Sequence[str]) -> Iterator[DMLWarning]
             )
 
 
-def _thin_levels(design: Design) -> Iterator[DMLWarning]:
+def _thin_levels(design: Design, absorbs: bool) -> Iterator[DMLWarning]:
     """Shrinking L levels' effects leaves a bias of the order of L/√n standard errors."""
-    for name, codes in design.levels.items():
-        if (count := int(codes.max()) + 1) > max(MANY_LEVELS, 2 * design.n**0.5):
+    for name, (codes, _, slopes) in design.factors.items():
+        count = int(codes.max()) + 1
+        if (slopes or not absorbs) and count > max(MANY_LEVELS, 2 * design.n**0.5):
+            advice = "Compare with `dml.plr` or `dml.pliv`, which remove them."
             yield SmallSampleWarning(
                 f"`{name}` has {count:,} levels in {design.n:,} rows, so many that a learner "
                 "shrinks their effects. If they move both the outcome and the treatment, the "
-                "estimate is biased. Compare with `dml.plr` or `dml.pliv`, which remove them."
+                f"estimate is biased. {SLOPES_BY_HAND if slopes else advice}"
             )
 
 
@@ -93,7 +104,8 @@ def _heavy_weights(design: Design) -> Iterator[DMLWarning]:
         if effective < min(FEW_CLUSTERS, design.n / 10):
             yield SmallSampleWarning(
                 f"The weights `{design.weights_name}` are so uneven that {design.n:,} rows count "
-                f"as {effective:.1f}, and standard errors tend to be too small. Cap the largest."
+                f"as {effective:.1f}, and standard errors tend to be too small. Capping the "
+                "largest helps, but changes the population that the estimate is for."
             )
 
 
@@ -129,8 +141,7 @@ def _lags_across_units(design: Design) -> Iterator[DMLWarning]:
             signs.append(f"one unit (`{name}` keeps starting again)")
     for sign in signs[:1]:
         yield DataWarning(
-            f"`{design.ungrouped_shift}` runs from {sign} into the next. In a panel, make it a "
-            "column first, with `data.groupby(unit)[x].shift()`."
+            f"`{design.ungrouped_shift}` runs from {sign} into the next. In a panel, {LAG_BY_UNIT}"
         )
 
 

@@ -21,6 +21,8 @@ from .redundant import spread_rows
 _COLUMNS, _ROWS = 200, 5_000
 # In residual standard deviations: a clearly better fit, and a row that is itself far out.
 _BETTER, _UNUSUAL = 2.0, 4.0
+# Real skewed data often have gaps up to this. Within it, a cell stays unless it fits very badly.
+_ORDINARY_GAP = 4
 
 
 class Far(NamedTuple):
@@ -30,11 +32,15 @@ class Far(NamedTuple):
     median: float
     low: float
     high: float
-    is_gross: bool
-    """Whether they hold most of the column's variance, and lie a whole digit beyond the rest.
+    gap: float
+    """How many times as far from the median as any other cell the farthest is."""
+    dominates: bool
+    """Whether they hold most of the column's variance."""
 
-    A heavy tail seldom gives that, so it gets a warning, where other far cells get a note.
-    """
+    @property
+    def is_gross(self) -> bool:
+        """Whether they lie a whole digit beyond the rest, as a heavy tail's seldom do."""
+        return self.dominates and self.gap > 10
 
 
 def find_far(columns: Floats, most: int) -> dict[int, Far]:
@@ -69,9 +75,9 @@ def _far(values: Floats, near_median: float, most: int) -> Far | None:
     for count in np.flatnonzero(distance[order[:-1]] > 2 * distance[order[1:]])[::-1] + 1:
         rows, rest = order[:count], np.delete(values, order[:count])
         if distance[rows].min() > len(values) ** 0.25 * rest.std():
-            dominates = distance[rows] @ distance[rows] > len(rest) * rest.var()
-            is_gross = bool(dominates and distance[order[0]] > 10 * distance[order[count]])
-            return Far(np.sort(rows), median, rest.min(), rest.max(), is_gross)
+            dominates = bool(distance[rows] @ distance[rows] > len(rest) * rest.var())
+            gap = distance[order[0]] / distance[order[count]]
+            return Far(np.sort(rows), median, rest.min(), rest.max(), gap, dominates)
     return None
 
 
@@ -151,8 +157,10 @@ def _best_reading(design: Design, dense: Floats, far: dict[int, Far], unit: Ints
     A row, or in a panel a unit, gets the reading under which a regression on the other rows best
     predicts its outcome, treatments and instruments.
     """
-    is_far = np.zeros(design.n, dtype=bool)
-    is_far[np.concatenate([cells.rows for cells in far.values()])] = True
+    gap = np.zeros(design.n)
+    for cells in far.values():
+        gap[cells.rows] = np.maximum(gap[cells.rows], cells.gap)
+    is_far = gap > 0
     case = unit if "unit" in design.panel else np.arange(design.n)
     whole = unit if unit.any() else case
     some = spread_rows(design.n, max(200, _ROWS * (int(whole.max()) + 1) // design.n))
@@ -172,6 +180,8 @@ def _best_reading(design: Design, dense: Floats, far: dict[int, Far], unit: Ints
     # A row that no value within the range explains may follow a curve, unless the line overshoots.
     unexplained = np.bincount(cases, np.abs(errors[1:]).max(axis=2).min(axis=0) > _UNUSUAL) > 0
     choice[(loss[0] < least - _BETTER**2) | (unexplained & (loss[0] < 4 * least))] = 0
+    ordinary = np.bincount(cases, gap[is_far] > _ORDINARY_GAP) == 0
+    choice[ordinary & (loss[0] < least + np.bincount(cases) * _UNUSUAL**2)] = 0
     if choice.any():
         dense = dense.copy(order="F")
         dense[np.ix_(is_far, used)] = readings[choice[cases], np.flatnonzero(is_far[rows])]

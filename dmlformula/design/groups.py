@@ -144,7 +144,7 @@ def _check_group(design: Design, name: str, rows: Mask) -> DMLWarning | None:
             f"{found}, so its effect cannot be estimated. Merge it with another."
         )
     if count < SMALL_ARM:
-        return SmallSampleWarning(
-            f"{found}, so its standard error tends to be too small. Merge it with another."
-        )
+        has_all = count == min(design.cluster_counts, default=0)
+        merge = "" if has_all else " Merge it with another."
+        return SmallSampleWarning(f"{found}, so its standard error tends to be too small.{merge}")
     return None

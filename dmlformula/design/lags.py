@@ -72,10 +72,10 @@ def check_lagged_outcome(design: Design, unit: Ints, differenced: bool) -> list[
 
 
 _INSTRUMENT = (
-    "Difference the data within units, and instrument the lag's change by the second lag's level "
-    "(Anderson and Hsiao): `dml.pliv('dy ~ dd + dy_lag | x + x_lag + C(time) | dd + y_lag2', "
-    "cluster=unit)`, where `dy`, `dd` and `dy_lag` are the changes in the outcome, the treatment "
-    "and the outcome's lag."
+    "For a lag, difference the data within units and instrument by earlier levels (Anderson and "
+    "Hsiao): `dml.pliv('dy ~ dd + dy_lag | x + x_lag + C(time) | d_lag + y_lag2', cluster=unit)`, "
+    "where `dy`, `dd` and `dy_lag` are the changes in the outcome, the treatment and the outcome's "
+    "lag."
 )
 
 
@@ -83,7 +83,8 @@ def lagged_outcome_error(name: str, outcome: str) -> IdentificationError:
     """The error for a dynamic panel, with the estimator that suits it."""
     return IdentificationError(
         f"`{name}` is a lag or a lead of the outcome `{outcome}`. Once the fixed effects are "
-        f"removed it is correlated with the error, which biases every coefficient. {_INSTRUMENT}"
+        f"removed it is correlated with the error, which biases every coefficient. Remove a lead. "
+        + _INSTRUMENT
     )
 
 

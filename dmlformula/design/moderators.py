@@ -53,7 +53,7 @@ def _refuse_changing(columns: list[Column], rows: Ints, unit: Ints) -> None:
         if np.diff(column.labels(slice(None)).codes[rows])[np.diff(unit) == 0].any():
             raise DataError(
                 f"`{column.name}` changes within units, so the effects by it cannot come from this "
-                f"fit. Refit with the treatments `d + d:{column.name}`."
+                f"fit. Refit with the treatments `d + d:{column.name}`, and it as a control."
             )
 
 

@@ -15,6 +15,7 @@ from .absorbed import (
     without_dummies,
 )
 from .design import WITHIN, Design
+from .doubts import LAG_BY_UNIT
 from .factors import large_factors
 from .lags import check_lagged_outcome, lagged_outcome_error
 from .periods import period_label, periods_of, uneven, without_empty_periods
@@ -36,8 +37,8 @@ def by_unit_and_time(design: Design) -> Design:
     same_unit = np.diff(unit[order]) == 0
     if design.ungrouped_shift:
         raise FormulaError(
-            f"`{design.ungrouped_shift}` would run from one unit into the next. Make it a column "
-            "first, with `data.groupby(unit)[x].shift()`."
+            f"`{design.ungrouped_shift}` would run from one unit into the next. Instead, "
+            + LAG_BY_UNIT
         )
     if all(np.diff(cluster[order])[same_unit].any() for cluster in design.clusters):
         raise DataError(

@@ -67,10 +67,13 @@ def check_roles(casts: Sequence[Cast], controls: set[str]) -> None:
         if both := [variable for variable in cast.own if variable in controls]:
             # `y ~ x + d | x + z` is how other packages write an instrumental-variable model.
             form = f" {FORM}" if len(both) < len(cast.own) else ""
-            raise FormulaError(
-                f"`{both[0]}` is both {cast.role} and a control. "
-                f"Remove it from the part after `|`.{form}"
-            )
+            advice = "Remove it from the part after `|`."
+            if cast.role == "an instrument":
+                advice = (
+                    "If it is a control, list it only there: controls are not repeated among the "
+                    "instruments. If it is the instrument, remove it from the controls."
+                )
+            raise FormulaError(f"`{both[0]}` is both {cast.role} and a control. {advice}{form}")
     for cast in others:
         if both := [v for v in (*cast.own, *cast.moderators, *cast.others) if v in outcome.own]:
             raise FormulaError(f"`{both[0]}` is both the outcome and {cast.role}.")

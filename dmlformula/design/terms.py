@@ -124,5 +124,6 @@ def _check_not_identifier(label: str, value: Categories) -> None:
         raise DataError(
             f"`{label}` has {len(counts):,} different labels in {len(value.labels):,} rows, such "
             f"as `{value.labels[0]}`, so it looks like an identifier. Leave it out (after `.`, "
-            f"write `- {label}`), or convert it to numbers if that is what it holds."
+            f"write `- {label}`), or convert it to numbers if that is what it holds. If its "
+            "levels are fixed effects, keep it, and keep only the levels that are seen twice."
         )

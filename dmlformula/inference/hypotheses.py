@@ -44,7 +44,8 @@ def wald_test(r: Floats, q: Floats, params: Floats, joint: Joint, use_f: bool | 
     if df + 1e-6 < max(count, np.linalg.matrix_rank(r * np.sqrt(np.diag(joint.covariance)))):
         raise OptionError(
             f"The clusters are too few to test {len(r)} restrictions at once: their covariance "
-            f"rests on about {df + 1:.0f}. Test fewer, or take the least value of `p_adjust()`."
+            f"rests on about {df + 1:.0f}. Test fewer, or test each with `t_test` and "
+            f"multiply the least p-value by {len(r)}."
         )
     return joint_result(statistic, count, df, bool(np.isfinite(df)) if use_f is None else use_f)
 

@@ -82,11 +82,14 @@ def _effect(design: Design, fit: CrossFit, cell: Cell, fitted: dict[Hashable, Fl
             np.flatnonzero(comparison.with_treated),
         )
         arm, w = treated[rows], None if design.weights is None else design.weights[rows]
-        g = (
-            fitted[outcome][rows]
-            if outcome in fitted
-            else np.average(y[rows], weights=~arm * (1 if w is None else w))
-        )
+        if outcome in fitted:
+            g = fitted[outcome][rows]
+        else:
+            # In repeated cross-sections, a cohort's base period takes the shape of the others'.
+            shape = fitted.get(_keys(design, cell, cell.comparisons[-1])[0], np.zeros(design.n))[
+                rows
+            ]
+            g = shape + np.average(y[rows] - shape, weights=~arm * (1 if w is None else w))
         m = (
             fitted[propensity][rows]
             if propensity in fitted

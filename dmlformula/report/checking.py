@@ -31,9 +31,8 @@ def plot_residuals(run: Run, record: Record, parameter: str | None, ax: Any) -> 
     """The partial regression of the outcome's residual on one treatment's, in the first split."""
     estimate, fit = run.replay(0)
     if fit.overlaps or len(estimate.moments) != 1:
-        raise OptionError(
-            "`plot_residuals` belongs to the partially linear models; see `plot_overlap`."
-        )
+        other = "; see `plot_overlap`" if fit.assignment() is not None else ""
+        raise OptionError(f"`plot_residuals` belongs to the partially linear models{other}.")
     (j, name), design = record.pick(parameter), run.design
     y, d, z = estimate.moments[0]
     w = np.ones(design.n) if design.weights is None else design.weights

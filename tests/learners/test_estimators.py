@@ -153,7 +153,7 @@ class LogOddsAsProbability(LogOdds):
     [(dml.irm, LogOdds()), (dml.irm, LogOddsAsProbability()), (dml.plr, LogOddsAsProbability())],
 )
 def test_log_odds_are_refused(model, learner):
-    with pytest.raises(dml.LearnerError, match="not probabilities.*expit"):
+    with pytest.raises(dml.LearnerError, match=r"not probabilities.*expit"):
         model("y ~ d | x1 + x2", DATA, learner={"outcome": "linear", "treatment": learner})
 
 

@@ -209,6 +209,6 @@ class RowFit:
             if (share := self.sample.share @ running) > _SEPARATED:
                 self.complaint = (
                     f"the controls separate the two classes in {share:.0%} of the training rows, "
-                    'so the logit gives them probabilities of 0 or 1; try "lasso" or fewer controls'
+                    'so the logit gives them probabilities of 0 or 1; try "lasso"'
                 )
         return self.model()
