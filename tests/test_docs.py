@@ -1,4 +1,4 @@
-"""Every example in the manual runs, page by page."""
+"""Every example in the manual runs, page by page, and finds what it should."""
 
 import re
 from pathlib import Path
@@ -11,6 +11,32 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if EXAMPLE.search(page.read_text("utf-8"))]
 
 
+def near(result, truth, errors=3.0):
+    return (abs(result.params - truth) < errors * result.bse).all()
+
+
+# What each page's examples must find: a simulation's truth, or a published figure. With its forest
+# the paper has 9,247 (PLR), 8,105 (ATE) and 11,764 (LATE); Card's two instruments give 0.157.
+CLAIMS = {
+    "coming-from.md": lambda v, _: near(v["plr"], 9, 1) and v["ols"].params["e401k"] < 6,
+    "extending.md": lambda v, text: (
+        near(v["result"], 0.7) and abs(float(text.split()[1]) - 0.5) < 0.15 and "kernel" in text
+    ),
+    "formulas.md": lambda _, text: "['e401k', 'e401k:marr']" in text and "bs(inc, df=5)[5]" in text,
+    "index.md": lambda _, text: abs(float(re.search(r"e401 (\d+)", text)[1]) - 9247) < 1000,
+    "learners.md": lambda v, _: all(near(v["found"][name], 0.5) for name in ("boosting", "stack")),
+    "models.md": lambda v, _: (
+        all(near(result, 0.5**h) for h, result in enumerate(v["responses"].values()))
+        and near(v["iv"], 0.157, 1)
+        and (v["effects"].conf_int()[0] > 0).all()
+    ),
+    "results.md": lambda v, text: near(v["result"], 8.1, 1) and r"\label{tab:assets}" in text,
+    "tutorial.md": lambda v, _: all(
+        near(v[name], paper, 1) for name, paper in (("plr", 9247), ("ate", 8105), ("late", 11764))
+    ),
+}
+
+
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::dmlformula.WeakInstrumentWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run(page, tmp_path, monkeypatch, capsys):
@@ -19,7 +45,8 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch, capsys):
     for example in EXAMPLE.findall(page.read_text("utf-8")):
         exec(example, names)
     plt.close("all")
-    assert capsys.readouterr().out
+    printed = " ".join(capsys.readouterr().out.split())
+    assert CLAIMS[page.name](names, printed)
 
 
 def test_the_readme_shows_what_its_example_prints(capsys):
@@ -27,7 +54,7 @@ def test_the_readme_shows_what_its_example_prints(capsys):
     exec(EXAMPLE.search(readme)[1], {})
     printed = capsys.readouterr().out
     shown = re.search(r"^```text\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)[1]
-    number = re.compile(r"-?\d+\.\d+")
+    number = re.compile(r"-?\d+(?:\.\d+)?")
     assert number.sub("", printed).split() == number.sub("", shown).split()
     # Another processor's rounding can move a tree's split, and so the last digits.
     figures = [[float(x) for x in number.findall(text)] for text in (printed, shown)]

@@ -82,8 +82,8 @@ def test_a_far_value_that_the_row_bears_out_stays(far, power, monkeypatch, quiet
 
 
 def test_a_skewed_controls_ordinary_gap_changes_nothing():
-    x, v, u = np.random.default_rng(0).standard_normal((3, 100))
-    x[0] = 3 * np.abs(x).max()
+    x, v, u = np.random.default_rng(0).standard_normal((3, 1000))
+    x[0] = 3.8 * np.abs(x).max()
     assert "`x` is" not in str(dml.plr("y ~ d | x", {"y": v + u, "d": v, "x": x}, n_rep=1))
 
 

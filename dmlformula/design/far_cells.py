@@ -46,8 +46,7 @@ class Far(NamedTuple):
 def find_far(columns: Floats, most: int) -> dict[int, Far]:
     """By column, at most so many cells that are cut off from the rest.
 
-    They are over twice as far from the median as any other, and over n^¼ standard deviations out,
-    where one row's product of residuals weighs as much as the noise of all the rows.
+    They are over twice as far from the median as any other, and many standard deviations out.
     """
     n = len(columns)
     if n < 20:
@@ -57,9 +56,17 @@ def find_far(columns: Floats, most: int) -> dict[int, Far]:
     centre, tail = sample[len(sample) // 2], len(sample) // 10
     spread = (sample[-1 - tail] - sample[tail]) / 3
     reach = np.maximum(columns.max(axis=0) - centre, centre - columns.min(axis=0))
-    suspects = np.flatnonzero(reach > max(n**0.25, 4) * spread)
+    suspects = np.flatnonzero(reach > _least_distance(n) / 2 * spread)
     found = {int(j): _far(columns[:, j], centre[j], most) for j in suspects}
     return {j: far for j, far in found.items() if far is not None}
+
+
+def _least_distance(n: int) -> float:
+    """In standard deviations: from n^¼ on, one row's product of residuals outweighs the noise.
+
+    Small samples, such as those of countries, have true values up to ten.
+    """
+    return max(n**0.25, 10)
 
 
 def _far(values: Floats, near_median: float, most: int) -> Far | None:
@@ -74,7 +81,7 @@ def _far(values: Floats, near_median: float, most: int) -> Far | None:
     order = order[np.argsort(-distance[order])]
     for count in np.flatnonzero(distance[order[:-1]] > 2 * distance[order[1:]])[::-1] + 1:
         rows, rest = order[:count], np.delete(values, order[:count])
-        if distance[rows].min() > len(values) ** 0.25 * rest.std():
+        if distance[rows].min() > _least_distance(len(values)) * rest.std():
             dominates = bool(distance[rows] @ distance[rows] > len(rest) * rest.var())
             gap = distance[order[0]] / distance[order[count]]
             return Far(np.sort(rows), median, rest.min(), rest.max(), gap, dominates)
@@ -197,7 +204,8 @@ def _errors(readings: Floats, targets: Floats, is_far: Mask, unit: Ints) -> Floa
     wholly_far = np.bincount(unit, ~is_far)[unit[is_far]] == 0
     if wholly_far.any():
         shifts[:, wholly_far] = [absorb(r - readings[1])[is_far][wholly_far] for r in readings]
-    scale = np.linalg.norm(x[~is_far], axis=0) + 1e-300
+    scale = np.linalg.norm(x[~is_far], axis=0)
+    scale[scale == 0] = np.inf
     coef = np.linalg.lstsq(x[~is_far] / scale, left[~is_far], rcond=1e-8)[0] / scale[:, None]
     spread = (left - x @ coef)[~is_far].std(axis=0) + 1e-6 * targets.std(axis=0) + 1e-300
     fitted = (targets - left)[is_far] + (x[is_far] + shifts) @ coef
