@@ -1,6 +1,7 @@
 """Data and comparisons that several test files share."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ from scipy.special import expit
 import dmlformula as dml
 
 MEAN_MODELS = ("plr", "irm", "pliv", "iivm")
-MODELS = MEAN_MODELS
+PANEL_MODELS = ("plpr", "did")
+MODELS = (*MEAN_MODELS, *PANEL_MODELS, "qte")
 X = "x1 + x2 + age + g"
 
 # Every built-in learner, with little effort.
@@ -33,7 +35,7 @@ def public_file(name):
 
 
 def survey(n=400, seed=0):
-    """A frame that suits every model: binary d and z, and an effect of 1."""
+    """A frame that suits every model without a panel: binary d and z, and an effect of 1."""
     rng = np.random.default_rng(seed)
     x1, x2 = rng.standard_normal((2, n)).round(3)
     age, g = rng.integers(18, 90, n), rng.choice(["east", "north", "west"], n)
@@ -43,11 +45,52 @@ def survey(n=400, seed=0):
     return pd.DataFrame({"y": y, "d": d, "z": z, "x1": x1, "x2": x2, "age": age, "g": g})
 
 
+def panel(n=400, seed=0):
+    """The survey's columns over four years, with a d that stays on and an effect of 1.
+
+    Half of the units are never treated, and the others start in 2002 or 2003. `age` and `g` are
+    constant within units. The rows run through the units year by year, so that the row's number
+    modulo a divisor of n / 4 gives clusters or folds that keep the units whole.
+    """
+    rng, data, units = np.random.default_rng([seed, 1]), survey(n, seed), n // 4
+    unit, time = np.arange(n) % units, 2000 + np.arange(n) // units
+    age, g = data.age.to_numpy()[unit], data.g.to_numpy()[unit]
+    start = rng.permutation(np.resize([2002, 2003, np.inf, np.inf], units))[unit]
+    d, level = (time >= start).astype(int), rng.standard_normal(units)[unit] + (start < np.inf)
+    y = d + data.x1 + 0.5 * data.x2 + 0.02 * age + (g == "west") + level + 0.2 * (time - 2000)
+    y = (y + 0.5 * rng.standard_normal(n)).round(3)
+    return data.assign(y=y, d=d, age=age, g=g, unit=unit, time=time)
+
+
+def frame_for(model, n=400):
+    """The panel or the survey, whichever the model reads."""
+    return panel(n) if model in PANEL_MODELS else survey(n)
+
+
+def each_model(n=400, but=()):
+    """A mark that gives a test each `model`, with the `data` that suits it."""
+    cases = [pytest.param(m, frame_for(m, n), id=m) for m in MODELS if m not in but]
+    return pytest.mark.parametrize(("model", "data"), cases)
+
+
+def keys(model):
+    """The options that name the panel's unit and time, for a model that needs them."""
+    return {"unit": "unit", "time": "time"} if model in PANEL_MODELS else {}
+
+
 def fit(model, data, x=X, y="y", d="d", z="z", **options):
     """Any model on the same roles, by default with least squares and one split."""
     formula = f"{y} ~ {d} | {x}" + (f" | {z}" if "iv" in model else "")
     defaults = {"learner": "linear"} | ({} if "folds" in options else {"n_rep": 1})
-    return getattr(dml, model)(formula, data, **defaults | options)
+    if model == "qte" and "folds" not in options:
+        defaults["n_folds"] = 3  # It splits each training part again, which is slow with five.
+    return getattr(dml, model)(formula, data, **defaults | keys(model) | options)
+
+
+@cache
+def clean_fit(model, **options):
+    """The fit on the model's own frame, with which many awkward forms of it are compared."""
+    return fit(model, frame_for(model), **options)
 
 
 def assert_same(result, expected, tolerance=1e-8, scale=1.0):

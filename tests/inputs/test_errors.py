@@ -11,17 +11,17 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import ShuffleSplit
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import LinearSVC
-from support import LEARNERS, MODELS, X, fit, survey
+from support import LEARNERS, PANEL_MODELS, X, each_model, fit, panel, survey
 
 import dmlformula as dml
 
 DATA = survey()
 ROW = np.arange(400)
-every_model = pytest.mark.parametrize("model", MODELS)
+every_model = each_model()
 
 
 def text_with(cell):
-    return [cell, *DATA.x1.astype(str)[1:]]
+    return lambda f: [cell, *f.x1.astype(str)[1:]]
 
 
 @every_model
@@ -34,18 +34,18 @@ def text_with(cell):
         ("poly(y, 2)", None, "`y` is both"),
         ("x1:d", None, "`d` is both"),
         ("I(Q('d') * age)", None, "`d` is both"),
-        ("v", DATA.y, "`v` is a copy or a transform of the outcome `y`"),
-        ("v", 3 - 1000 * DATA.y, "`v` is a copy or a transform of the outcome `y`"),
-        ("v", np.exp(DATA.y), "`v` is a copy or a transform of the outcome `y`"),
-        ("v", DATA.y > 1, "`v` is a copy or a transform of the outcome `y`"),
-        ("v", 1 - DATA.d, "`v` is a copy or a transform of the treatment `d`"),
-        ("v", DATA.d.map({0: "out", 1: "in"}), "copy or a transform of the treatment `d`"),
-        ("v", DATA.d * DATA.age, "`v` determines the treatment `d`"),
-        ("v", DATA.y - DATA.x1, "controls determine the outcome `y`"),
-        ("v", np.where(ROW == 5, np.inf, DATA.x2), "`v` is infinite in 1 of 400 rows"),
+        ("v", lambda f: f.y, "`v` is a copy or a transform of the outcome `y`"),
+        ("v", lambda f: 3 - 1000 * f.y, "`v` is a copy or a transform of the outcome `y`"),
+        ("v", lambda f: np.exp(f.y), "`v` is a copy or a transform of the outcome `y`"),
+        ("v", lambda f: f.y > 1, "`v` is a copy or a transform of the outcome `y`"),
+        ("v", lambda f: 1 - f.d, "`v` is a copy or a transform of the treatment `d`"),
+        ("v", lambda f: f.d.map({0: "out", 1: "in"}), "copy or a transform of the treatment `d`"),
+        ("v", lambda f: f.d * f.age, "`v` determines the treatment `d`"),
+        ("v", lambda f: f.y - f.x1, "controls determine the outcome `y`"),
+        ("v", lambda f: np.where(ROW == 5, np.inf, f.x2), "`v` is infinite in 1 of 400 rows"),
         ("np.log(v)", ROW, r"`np.log\(v\)` is infinite in 1 of"),
         ("np.log(x1)", None, r"`np.log\(x1\)` is undefined"),
-        ("v", 1e200 * DATA.x2, "`v` is too large"),
+        ("v", lambda f: 1e200 * f.x2, "`v` is too large"),
         ("v", np.nan, r"No rows are left.*`v` \(400\)"),
         ("v", pd.date_range("2020", periods=400), "`v` holds dates"),
         ("v", pd.date_range("2020", periods=400).date, "`v` holds dates"),
@@ -61,12 +61,12 @@ def text_with(cell):
         ("v", [f"${k % 4}" for k in ROW], "`v` holds numbers as text"),
         ("v", [f"person {k}" for k in ROW], "`v` has 400 different labels"),
         ("C(x1)", None, r"`C\(x1\)` has \d+ different labels"),
-        ("v", ["East", *DATA.g[1:]], "`v` has levels that differ only in letter case"),
-        ("v", ["east.", *DATA.g[1:]], "`v` has levels that differ only"),
-        ("v", ["\uff45ast", *DATA.g[1:]], "`v` has levels that differ only"),
-        ("v", [".", *DATA.g[1:]], "`v` has cells that read `.`"),
+        ("v", lambda f: ["East", *f.g[1:]], "`v` has levels that differ only in letter case"),
+        ("v", lambda f: ["east.", *f.g[1:]], "`v` has levels that differ only"),
+        ("v", lambda f: ["\uff45ast", *f.g[1:]], "`v` has levels that differ only"),
+        ("v", lambda f: [".", *f.g[1:]], "`v` has cells that read `.`"),
         ("v", [[k] for k in ROW], "`v` holds lists"),
-        ("v", DATA.x1 * 1j, "`v` holds complex"),
+        ("v", lambda f: f.x1 * 1j, "`v` holds complex"),
         ("agee", None, "`agee` is not a column.*Did you mean `age`"),
         ("np.log(AGE)", None, "`AGE` is not a column.*Did you mean `age`"),
         ("lgo(age)", None, "`lgo`.*not a known function.*`log`"),
@@ -81,9 +81,9 @@ def text_with(cell):
         ("poly(x1, 1000000)", None, "too large"),
     ],
 )
-def test_a_bad_control(model, extra, column, message):
+def test_a_bad_control(model, data, extra, column, message):
     with pytest.raises(dml.DMLError, match=message):
-        fit(model, DATA if column is None else DATA.assign(v=column), x=f"{X} + {extra}")
+        fit(model, data if column is None else data.assign(v=column), x=f"{X} + {extra}")
 
 
 @pytest.mark.parametrize(
@@ -137,19 +137,24 @@ def test_a_malformed_formula(formula, message):
 
 @every_model
 @pytest.mark.parametrize("constant", [1, 0.1, "yes", True])
-def test_a_constant_treatment(model, constant):
+def test_a_constant_treatment(model, data, constant):
     with pytest.raises(dml.IdentificationError, match="treatment `d` is constant"):
-        fit(model, DATA.assign(d=constant))
+        fit(model, data.assign(d=constant))
 
 
 @pytest.mark.parametrize("learner", LEARNERS.values(), ids=LEARNERS)
-@every_model
-def test_a_treatment_that_the_controls_determine(model, learner):
-    data = DATA.assign(a=ROW % 2, b=ROW % 3 == 0, region=ROW % 8, year=2000 + ROW // 8 % 6)
+@each_model(but=PANEL_MODELS)  # They exist for a policy that is set by region and year.
+def test_a_treatment_that_discrete_controls_determine(model, data, learner):
+    data = data.assign(region=ROW % 8, year=2000 + ROW // 8 % 6)
     staggered = data.assign(d=data.year - 2000 >= data.region)
     for x in ("x1 + C(region) + C(year)", "x1 + region + year"):
         with pytest.raises(dml.IdentificationError, match="controls determine the treatment `d`"):
             fit(model, staggered, x=x, learner=learner)
+
+
+@pytest.mark.parametrize("learner", LEARNERS.values(), ids=LEARNERS)
+@every_model
+def test_a_treatment_that_continuous_controls_determine(model, data, learner):
     with pytest.raises(dml.IdentificationError, match="`x1` determines the treatment `d`"):
         fit(model, data.assign(d=data.x1 > 0.2), learner=learner)
     if model.startswith("pl"):
@@ -220,7 +225,7 @@ class PredictsNan(DummyRegressor):
         ({"cluster": ROW % 2}, "needs at least 3"),
         ({"cluster": "g", "x": "x1 + x1:g"}, "`x1:g` lie within single clusters"),
         ({"cluster": ["g", "age", "x1"]}, "one or two"),
-        ({"cluster": ROW // 10, "folds": ROW % 5}, "cuts through clusters"),
+        ({"cluster": ROW % 50, "folds": ROW % 4}, "cuts through clusters"),
         ({"folds": 5}, "n_folds=5"),
         ({"folds": 0 * ROW}, "from 2 to 100"),
         ({"folds": ROW % 5, "n_rep": 3}, "`n_rep` is 3"),
@@ -231,10 +236,6 @@ class PredictsNan(DummyRegressor):
         ({"learner": 3}, "not a learner"),
         ({"learner": []}, "one or more learners"),
         ({"learner": dml.Known("x1")}, "Say which"),
-        ({"learner": LogisticRegression()}, r"`E\[y.* fold 1: it is a classifier"),
-        ({"learner": {"treatment": LinearSVC()}}, "no probabilities"),
-        ({"learner": Fails()}, r"`Fails` failed on `E\[y.* in fold 1: RuntimeError: out of luck"),
-        ({"learner": ["lasso", PredictsNan()]}, r"`PredictsNan` failed on `E\[y.*NaN"),
         ({"learner": KNeighborsRegressor(), "weights": "age"}, "cannot take `weights`"),
         ({"nfolds": 3}, "Did you mean `n_folds`"),
         ({"random_state": 3}, "Did you mean `seed`"),
@@ -245,23 +246,59 @@ class PredictsNan(DummyRegressor):
         ({"clip": 0.5}, "`clip` must be"),
     ],
 )
-def test_a_bad_option(model, options, message):
+def test_a_bad_option(model, data, options, message):
     with pytest.raises(dml.DMLError, match=message):
-        fit(model, DATA, **options)
+        fit(model, data, **options)
 
 
 @every_model
-def test_bad_frames(model):
+def test_a_learner_that_fails(model, data):
+    first = r"`P\(d=1" if model == "qte" else r"`E\[y"
+    with pytest.raises(
+        dml.LearnerError, match=f"`Fails` failed on {first}.* in fold 1: RuntimeError: out of luck"
+    ):
+        fit(model, data, learner=Fails())
+    with pytest.raises(dml.LearnerError, match=f"`PredictsNan` failed on {first}.*NaN"):
+        fit(model, data, learner=["lasso", PredictsNan()])
+
+
+@each_model(but=["qte"])  # All its targets are binary.
+def test_a_classifier_for_a_continuous_outcome(model, data):
+    with pytest.raises(dml.LearnerError, match=r"`E\[y.* fold 1: it is a classifier"):
+        fit(model, data, learner=LogisticRegression())
+
+
+@every_model
+def test_a_classifier_without_probabilities(model, data):
+    # A treatment less its fixed effects is no longer binary.
+    message = "it is a classifier.*fixed effects" if model == "plpr" else "no probabilities"
+    with pytest.raises(dml.LearnerError, match=message):
+        fit(model, data, learner={"treatment": LinearSVC()})
+
+
+@pytest.mark.parametrize("model", PANEL_MODELS)
+def test_bad_panels(model):
+    data = panel()
+    with pytest.raises(dml.DataError, match="400 rows repeat a unit and period"):
+        fit(model, pd.concat([data] * 2))
+    with pytest.raises(dml.DataError, match="800 rows repeat a unit and period"):
+        fit(model, pd.concat([data.assign(k=k) for k in range(3)]), x="x1 + k")
+    with pytest.raises(dml.DataError, match="changes within units"):
+        fit(model, data, cluster=ROW // 10)
+
+
+@every_model
+def test_bad_frames(model, data):
     with pytest.raises(dml.DataError, match=r"`x1` \(1\)"):
-        fit(model, DATA.assign(x1=DATA.x1.mask(ROW == 3)), missing="raise")
+        fit(model, data.assign(x1=data.x1.mask(ROW == 3)), missing="raise")
     with pytest.raises(dml.DataError, match="No rows are left"):
-        fit(model, DATA[:0])
+        fit(model, data[:0])
     with pytest.raises(dml.DataError, match="2 columns named `x1`"):
-        fit(model, pd.concat([DATA, DATA.x1], axis=1))
+        fit(model, pd.concat([data, data.x1], axis=1))
     with pytest.raises(dml.DataError, match="must be a pandas"):
-        fit(model, DATA.to_numpy())
+        fit(model, data.to_numpy())
     with pytest.raises(dml.DMLError, match=r"holds the totals|`d` has 3 levels|`d=202` has only"):
-        fit(model, pd.concat([DATA, DATA.sum(numeric_only=True).to_frame().T]), x="x1")
+        fit(model, pd.concat([data, data.sum(numeric_only=True).to_frame().T]), x="x1")
 
 
 def test_errors_are_value_errors():
@@ -315,5 +352,7 @@ def test_options_given_to_fit_are_pointed_to_the_call():
 
 
 def test_the_controls_that_add_up_to_the_treatment_are_named():
-    with pytest.raises(dml.IdentificationError, match=r"built from: `age` and `x2`\.$"):
+    with pytest.raises(
+        dml.IdentificationError, match=r"linear function of them \(`age` and `x2`\), so"
+    ):
         fit("plr", DATA.assign(d=DATA.age - DATA.x2 - 6), x="x1 + age + x2 + g")

@@ -5,33 +5,34 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from support import MODELS, assert_same, fit, survey
+from support import assert_same, clean_fit, each_model, fit, survey
 
 import dmlformula as dml
 
 DATA = survey()
-CSV = DATA.to_csv(index=False)
-HEADER, *LINES = CSV.splitlines()
-every_model = pytest.mark.parametrize("model", MODELS)
+every_model = each_model()
 
 
 @every_model
 @pytest.mark.parametrize("kind", ["csv", "stata", "excel", "parquet"])
-def test_each_reader(model, kind):
+def test_each_reader(model, data, kind):
     holed, file = (
-        DATA.assign(x1=DATA.x1.mask(DATA.index == 0), g=DATA.g.mask(DATA.index == 1)),
+        data.assign(x1=data.x1.mask(data.index == 0), g=data.g.mask(data.index == 1)),
         io.BytesIO(),
     )
     getattr(holed, f"to_{kind}")(file)
     file.seek(0)
-    assert_same(fit(model, getattr(pd, f"read_{kind}")(file)), fit(model, DATA[2:]))
+    # `did` fills in a unit's `g`, and draws its folds on a unit that lacks only `x1` too.
+    expected = holed.assign(g=data.g) if model == "did" else data[2:]
+    assert_same(fit(model, getattr(pd, f"read_{kind}")(file)), fit(model, expected))
 
 
 @every_model
-def test_statas_value_labels(model):
+@pytest.mark.filterwarnings("ignore:Both arms' quantiles")  # Those of a binary outcome are tied.
+def test_statas_value_labels(model, data):
     file = io.BytesIO()
-    coded = DATA.assign(
-        y=(DATA.y > 2).astype(int), z=2 - DATA.z, g=DATA.g.astype("category").cat.codes
+    coded = data.assign(
+        y=(data.y > 2).astype(int), z=2 - data.z, g=data.g.astype("category").cat.codes
     )
     labels = {
         "y": {0: "poor", 1: "rich"},
@@ -42,11 +43,11 @@ def test_statas_value_labels(model):
     coded.to_stata(file, value_labels=labels)
     file.seek(0)
     result = fit(model, pd.read_stata(file))
-    assert_same(result, fit(model, DATA.assign(y=coded.y)))
-    assert (result.model.endog_names, result.model.exog_names) == (
-        "y[T.rich]",
-        ["d[T.eligible]"],
-    )
+    assert_same(result, fit(model, data.assign(y=coded.y)))
+    assert result.model.endog_names == "y[T.rich]"
+    if model != "did":  # Its effects are named by cohort and period.
+        levels = ["[0.25]", "[0.5]", "[0.75]"] if model == "qte" else [""]
+        assert result.model.exog_names == [f"d[T.eligible]{level}" for level in levels]
 
 
 def test_a_number_with_a_few_stata_labels_is_not_turned_into_dummies():
@@ -55,49 +56,62 @@ def test_a_number_with_a_few_stata_labels_is_not_turned_into_dummies():
         fit("plr", data)
 
 
+def csv(data, **options):
+    return data.to_csv(index=False, lineterminator="\n", **options)
+
+
+def with_lines(data, lines):
+    """The file with further lines, each put before the line of its number."""
+    return "".join(lines.get(k, "") + x for k, x in enumerate([*csv(data).splitlines(True), ""]))
+
+
+def padded(data, start=""):
+    """A line with as many cells as the frame has columns."""
+    return start + "," * (data.shape[1] - 1 - start.count(",")) + "\n"
+
+
 SAME = {
-    "spaces after commas": CSV.replace(",", ", "),
-    "spaces before commas": CSV.replace(",", " ,"),
-    "accents composed two ways": CSV.replace("east", "e\u0301ast", 9).replace("east", "\u00e9ast"),
-    "windows line ends": CSV.replace("\n", "\r\n"),
-    "byte order mark": "\ufeff" + CSV,
-    "empty rows": "\n".join([HEADER, ",,,,,,", *LINES[:9], "", ",,,,,,", *LINES[9:], ",,,,,,"]),
-    "empty columns": CSV.replace("\n", ",,\n"),
-    "saved index": DATA.to_csv(),
-    "all quoted": DATA.to_csv(index=False, quoting=1),
+    "spaces after commas": lambda f: csv(f).replace(",", ", "),
+    "spaces before commas": lambda f: csv(f).replace(",", " ,"),
+    "accents composed two ways": lambda f: (
+        csv(f).replace("east", "e\u0301ast", 9).replace("east", "\u00e9ast")
+    ),
+    "windows line ends": lambda f: csv(f).replace("\n", "\r\n"),
+    "byte order mark": lambda f: "\ufeff" + csv(f),
+    "empty rows": lambda f: with_lines(f, {1: padded(f), 10: "\n" + padded(f), 401: padded(f)}),
+    "empty columns": lambda f: csv(f).replace("\n", ",,\n"),
+    "saved index": lambda f: f.to_csv(),
+    "all quoted": lambda f: csv(f, quoting=1),
 }
 REFUSED = {
-    "semicolons": (DATA.to_csv(index=False, sep=";"), "sep=';'"),
-    "tabs": (DATA.to_csv(index=False, sep="\t"), r"sep='\\t'"),
-    "bars": (DATA.to_csv(index=False, sep="|"), r"sep='\|'"),
-    "semicolons and decimal commas": (DATA.to_csv(index=False, sep=";", decimal=","), "sep=';'"),
-    "quoted decimal commas": (
-        DATA.to_csv(index=False, decimal=","),
-        "`y` holds numbers as text.*decimal=",
-    ),
-    "upper case": ("\n".join([HEADER.upper(), *LINES]), "Did you mean `Y`"),
-    "title row": ("Survey of 2020,,,,,,\n" + CSV, "title rows"),
-    "bare title row": ("Survey of 2020\n\n" + CSV, "title rows"),
-    "repeated header": (
-        "\n".join([HEADER, *LINES[:9], HEADER, *LINES[9:]]),
+    "semicolons": (lambda f: csv(f, sep=";"), "sep=';'"),
+    "tabs": (lambda f: csv(f, sep="\t"), r"sep='\\t'"),
+    "bars": (lambda f: csv(f, sep="|"), r"sep='\|'"),
+    "semicolons and decimal commas": (lambda f: csv(f, sep=";", decimal=","), "sep=';'"),
+    "quoted decimal commas": (lambda f: csv(f, decimal=","), "`y` holds numbers as text.*decimal="),
+    "upper case": (lambda f: csv(f.rename(columns=str.upper)), "Did you mean `Y`"),
+    "title row": (lambda f: padded(f, "Survey of 2020") + csv(f), "title rows"),
+    "bare title row": (lambda f: "Survey of 2020\n\n" + csv(f), "title rows"),
+    "repeated header": (lambda f: with_lines(f, {10: csv(f[:0])}), "`y` holds numbers as text"),
+    "footnote": (
+        lambda f: csv(f) + csv(f[:1].assign(y="Source: a survey"), header=False),
         "`y` holds numbers as text",
     ),
-    "footnote": (CSV + "Source: a survey,1,1,1,1,1,east\n", "`y` holds numbers as text"),
 }
 
 
 @every_model
-@pytest.mark.parametrize("text", SAME.values(), ids=SAME)
-def test_a_saved_form_gives_the_clean_result(model, text):
+@pytest.mark.parametrize("save", SAME.values(), ids=SAME)
+def test_a_saved_form_gives_the_clean_result(model, data, save):
     x = "." if "iv" in model else ". - z"
-    assert_same(fit(model, pd.read_csv(io.StringIO(text)), x=x), fit(model, DATA))
+    assert_same(fit(model, pd.read_csv(io.StringIO(save(data))), x=x), clean_fit(model))
 
 
 @every_model
-@pytest.mark.parametrize(("text", "message"), REFUSED.values(), ids=REFUSED)
-def test_a_saved_form_gets_a_message_that_names_the_cause(model, text, message):
+@pytest.mark.parametrize(("save", "message"), REFUSED.values(), ids=REFUSED)
+def test_a_saved_form_gets_a_message_that_names_the_cause(model, data, save, message):
     with pytest.raises(dml.DMLError, match=message):
-        fit(model, pd.read_csv(io.StringIO(text)))
+        fit(model, pd.read_csv(io.StringIO(save(data))))
 
 
 def test_codes_with_leading_zeros_stay_codes():

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
-from support import MODELS, assert_same, fit, survey
+from support import assert_same, each_model, fit, survey
 
 import dmlformula as dml
 
-DATA = survey().assign(female=np.arange(400) % 2, y0=lambda f: f.x1 + f.age % 3)
+DATA = survey().assign(female=np.arange(400) % 2)
+every_model = each_model()
 
 
 def test_each_arms_error_is_judged_on_its_own_rows():
@@ -37,15 +38,23 @@ def test_effects_by_level_without_a_main_term():
     assert by_level.params.iloc[2] == pytest.approx(contrasts.params.iloc[[0, 2]].sum(), abs=0.05)
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_a_change_score_may_control_for_the_baseline(model):
-    assert_same(fit(model, DATA, y="I(y - y0)", x="y0 + x1"), fit(model, DATA, x="y0 + x1"), 1e-6)
+@every_model
+def test_a_change_score_may_control_for_the_baseline(model, data):
+    data = data.assign(y0=data.x1 + data.age % 3)
+    result = fit(model, data, y="I(y - y0)", x="y0 + x1")
+    assert_same(result, fit(model, data.assign(y=data.y - data.y0), x="y0 + x1"))
+    # Quantiles are not linear, and `did` holds only the base period's y0 fixed.
+    if model not in ("qte", "did"):
+        assert_same(result, fit(model, data, x="y0 + x1"), 1e-6)
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_fewer_clusters_than_folds_gives_fewer_folds(model):
-    with pytest.warns(dml.ClusterWarning, match="only 4 clusters"):
-        result = fit(model, DATA, cluster=np.arange(400) % 4)
+@every_model
+def test_fewer_clusters_than_folds_gives_fewer_folds(model, data):
+    with pytest.warns(dml.DMLWarning) as caught:
+        result = fit(model, data, cluster=np.arange(400) % 4, n_folds=None)
+    assert "only 4 clusters" in str(caught.pop(dml.ClusterWarning).message)
+    # `did` also counts the clusters of its comparison group.
+    assert [w.category for w in caught] == [dml.SmallSampleWarning] * (model == "did")
     assert result.folds().groupby(np.arange(400) % 4).nunique().eq(1).all()
     assert result.folds().nunique() == 4
     assert result.df_resid == 3
@@ -75,10 +84,10 @@ def test_a_factor_with_many_levels_is_kept_sparse_and_gives_the_dense_result(mon
         assert_same(result, fit("plr", data, **options), 1e-4)
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_the_callers_frame_and_learner_are_left_alone(model):
+@every_model
+def test_the_callers_frame_and_learner_are_left_alone(model, data):
     data, learner = (
-        DATA.assign(x1=DATA.x1.mask(DATA.age < 22), age=DATA.age.astype("int8")),
+        data.assign(x1=data.x1.mask(data.age < 22), age=data.age.astype("int8")),
         LinearRegression(),
     )
     before = data.copy(deep=True)

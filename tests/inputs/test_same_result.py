@@ -9,12 +9,22 @@ import pyarrow as pa
 import pytest
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
-from support import LEARNERS, MODELS, X, assert_same, fit, survey
+from support import (
+    LEARNERS,
+    PANEL_MODELS,
+    X,
+    assert_same,
+    clean_fit,
+    each_model,
+    fit,
+    panel,
+    survey,
+)
 
 import dmlformula as dml
 
 DATA = survey()
-every_model = pytest.mark.parametrize("model", MODELS)
+every_model = each_model()
 every_learner = pytest.mark.parametrize("learner", LEARNERS.values(), ids=LEARNERS)
 
 FORMS = {
@@ -51,9 +61,9 @@ FORMS = {
 
 @every_model
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
-def test_types(model, form):
+def test_types(model, data, form):
     options = {"x": "x1 + x2 + I(age**2) + poly(age, 12, raw=True) + g", "learner": "lasso"}
-    assert_same(fit(model, form(DATA), **options), fit(model, DATA, **options))
+    assert_same(fit(model, form(data), **options), clean_fit(model, **options))
 
 
 def test_powers_are_taken_after_widening():
@@ -73,11 +83,12 @@ INDEXES = {
 
 @every_model
 @pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
-def test_row_level_output_lines_up_with_any_index(model, index):
+def test_row_level_output_lines_up_with_any_index(model, data, index):
     gaps = np.arange(400) % 11 == 0
+    column = "y" if model == "did" else "x1"  # `did` can use a row that lacks a control.
     result, clean = (
-        fit(model, DATA.assign(x1=DATA.x1.mask(gaps)).set_axis(index)),
-        fit(model, DATA[~gaps]),
+        fit(model, data.assign(**{column: data[column].mask(gaps)}).set_axis(index)),
+        fit(model, data[~gaps]),
     )
     assert_same(result, clean)
     for read in (lambda r: r.predictions(), lambda r: r.influence(), lambda r: r.resid):
@@ -88,17 +99,44 @@ def test_row_level_output_lines_up_with_any_index(model, index):
 
 @every_model
 @pytest.mark.parametrize("mark", [np.nan, None, pd.NA, pd.NaT])
-def test_missing_values_in_any_role_are_dropped_jointly_and_counted(model, mark):
-    data = DATA.assign(c=np.arange(400) % 50, w=1 + DATA.age % 3)
-    columns = ["y", "d", "x1", "x2", "g", "c", "w"] + ["z"] * ("iv" in model)
-    holed = data.astype(object)
+def test_missing_values_in_any_role_are_dropped_jointly_and_counted(model, data, mark):
+    awkward = data.assign(c=np.arange(400) % 50, w=1 + data.age % 3)
+    # `did` fills in, or does without, the others: see the next two tests.
+    columns = ["y", "d"] + ["x1", "x2", "g", "c", "w"] * (model != "did")
+    columns += ["z"] * ("iv" in model) + ["unit", "time"] * (model in PANEL_MODELS)
+    holed = awkward.astype(object)
     for row, column in enumerate(columns):
         holed.loc[row, column] = mark
     options = {"x": "scale(x1) + I(x2 > 0) + g", "y": "scale(y)", "cluster": "c", "weights": "w"}
     result = fit(model, holed, **options)
-    assert_same(result, fit(model, data[len(columns) :], **options))
-    assert (result.nobs, result.n_dropped) == (400 - len(columns), len(columns))
+    assert_same(result, fit(model, awkward[len(columns) :], **options))
+    # Each of the 100 units has one first difference fewer than it has rows.
+    nobs = 400 - len(columns) - 100 * (model == "plpr")
+    assert (result.nobs, result.n_dropped) == (nobs, len(columns))
     assert f"{len(columns)} dropped for missing values" in str(result.summary())
+
+
+@pytest.mark.parametrize("mark", [np.nan, None, pd.NA, pd.NaT])
+def test_did_fills_in_what_is_constant_within_units(mark):
+    data = panel().assign(c=np.arange(400) % 50, w=lambda f: 1 + f.age % 3)
+    holed = data.astype(object)
+    for row, column in enumerate(["g", "age", "c", "w"]):
+        holed.loc[[row, row + 200], column] = mark
+    result = fit("did", holed, cluster="c", weights="w")
+    assert_same(result, fit("did", data, cluster="c", weights="w"))
+    assert (result.nobs, result.n_dropped) == (400, 0)
+    assert "filled in where missing" in " ".join(str(result.summary()).split())
+
+
+def test_did_loses_a_row_only_to_a_control_that_it_reads():
+    data = panel().assign(fold=np.arange(400) % 5)
+    first, last = (data.eval(f"time == {year} and unit < 9") for year in (2000, 2003))
+    for gaps, kept in ((first, data[~first]), (last, data)):
+        result, expected = (
+            fit("did", rows, folds="fold") for rows in (data.assign(x1=data.x1.mask(gaps)), kept)
+        )
+        assert_same(result, expected)
+        assert result.nobs == len(kept)
 
 
 def test_nan_beside_null_is_missing_too():
@@ -118,7 +156,7 @@ def test_a_formula_may_fill_missing_values_itself():
 
 
 def test_lags_are_taken_before_rows_are_dropped():
-    holed = DATA.assign(x1=DATA.x1.mask(DATA.age < 25))
+    holed = DATA.assign(x1=DATA.x1.mask(DATA.age < 22))
     lagged = holed.assign(a=holed.y.shift(1))
     assert_same(fit("plr", holed, x="x1 + lag(y)"), fit("plr", lagged, x="x1 + a"))
 
@@ -144,16 +182,18 @@ def test_lags_are_taken_before_rows_are_dropped():
         "Intercept",
     ],
 )
-def test_names(model, name):
-    data, clean = (
-        DATA.rename(columns={"age": name}),
-        fit(model, DATA, x="x1 + age + np.log(age) + C(g) + scale(x2) + age:g"),
+def test_names(model, data, name):
+    awkward, clean = (
+        data.rename(columns={"age": name}),
+        clean_fit(model, x="x1 + age + np.log(age) + C(g) + scale(x2) + age:g"),
     )
     written = f"x1 + `{name}` + np.log(`{name}`) + C(g) + scale(x2) + `{name}`:g"
-    assert_same(fit(model, data, x=written), clean)
+    assert_same(fit(model, awkward, x=written), clean)
     if name.replace(".", "").isidentifier():
-        assert_same(fit(model, data, x=written.replace("`", "")), clean)
-    assert_same(fit(model, data.drop(columns=["z"] * ("iv" not in model)), x="."), fit(model, DATA))
+        assert_same(fit(model, awkward, x=written.replace("`", "")), clean)
+    assert_same(
+        fit(model, awkward.drop(columns=["z"] * ("iv" not in model)), x="."), clean_fit(model)
+    )
 
 
 def test_integer_names_under_the_dot():
@@ -163,11 +203,11 @@ def test_integer_names_under_the_dot():
 
 @every_model
 @every_learner
-def test_units_and_redundant_controls(model, learner, quiet):
-    clean = fit(model, DATA, learner=learner)
-    rescaled = DATA.assign(x1=1e6 * DATA.x1, age=DATA.age + 1e9, y=1e-6 * DATA.y)
+def test_units_and_redundant_controls(model, data, learner, quiet):
+    clean = fit(model, data, learner=learner)
+    rescaled = data.assign(x1=1e6 * data.x1, age=data.age + 1e9, y=1e-6 * data.y)
     assert_same(fit(model, rescaled, learner=learner), clean, 0.02, scale=1e-6)
-    padded = DATA.assign(one=1.0, again=DATA.x1, months=12 * DATA.age + 6)
+    padded = data.assign(one=1.0, again=data.x1, months=12 * data.age + 6)
     result = fit(model, padded, x=f"one + {X} + again + months", learner=learner)
     assert_same(result, clean, 0)
     assert "`one`, `again` and `months`" in " ".join(str(result.summary()).split())
@@ -175,13 +215,14 @@ def test_units_and_redundant_controls(model, learner, quiet):
 
 @every_model
 @every_learner
-def test_collinear_controls_and_a_level_seen_once(model, learner, quiet):
-    data = DATA.assign(total=DATA.x1 + DATA.x2, g=["lone", *DATA.g[1:]])
-    result = fit(model, data, x=f"{X} + total", learner=learner)
+def test_collinear_controls_and_a_level_seen_once(model, data, learner, quiet):
+    awkward = data.assign(total=data.x1 + data.x2, g=["lone", *data.g[1:]])
+    result = fit(model, awkward, x=f"{X} + total", learner=learner)
     # A sum of controls is a new feature to a tree or a penalty, so only least squares is exact.
     if learner == "linear":
-        assert_same(result, fit(model, data))
-    assert learner == "mean" or abs(result.params["d"] - 1) < 3 * result.bse["d"]
+        assert_same(result, fit(model, awkward))
+    effect = result.aggregate("simple") if model == "did" else result
+    assert learner == "mean" or (abs(effect.params - 1) < 3 * effect.bse).all()
 
 
 @pytest.mark.parametrize("learner", ["auto", "lasso", "elasticnet", "rlasso", "boosting"])
@@ -209,37 +250,40 @@ CODINGS = [
 @every_model
 @pytest.mark.parametrize(("off", "on"), CODINGS)
 @pytest.mark.parametrize("categorical", [False, True])
-def test_a_treatments_coding(model, off, on, categorical):
-    coded = {name: DATA[name].map({0: off, 1: on}) for name in ("d", "z")}
+def test_a_treatments_coding(model, data, off, on, categorical):
+    coded = {name: data[name].map({0: off, 1: on}) for name in ("d", "z")}
     if categorical:
         coded = {name: values.astype("category") for name, values in coded.items()}
-    result = fit(model, DATA.assign(**coded))
-    assert_same(result, fit(model, DATA))
+    result = fit(model, data.assign(**coded))
+    assert_same(result, clean_fit(model))
     if isinstance(on, str):
-        assert result.params.index[0] == f"d[T.{on}]"
+        # The effects of `did` are named by cohort and period instead.
+        first = {"did": "ATT(2002, 2001)", "qte": f"d[T.{on}][0.25]"}.get(model, f"d[T.{on}]")
+        assert result.params.index[0] == first
 
 
 @every_model
-def test_yes_before_no_and_mixed_letter_case(model):
-    words = np.where(DATA.d, np.resize(["Yes", "yes ", "YES"], 400), np.resize(["no", " No"], 400))
-    assert_same(fit(model, DATA.assign(d=words)), fit(model, DATA))
-    stata = pd.Categorical(np.where(DATA.d, "Yes", "No"), ["Yes", "No"], ordered=True)
-    assert_same(fit(model, DATA.assign(d=stata)), fit(model, DATA))
+def test_yes_before_no_and_mixed_letter_case(model, data):
+    words = np.where(data.d, np.resize(["Yes", "yes ", "YES"], 400), np.resize(["no", " No"], 400))
+    assert_same(fit(model, data.assign(d=words)), fit(model, data))
+    stata = pd.Categorical(np.where(data.d, "Yes", "No"), ["Yes", "No"], ordered=True)
+    assert_same(fit(model, data.assign(d=stata)), fit(model, data))
 
 
-@every_model
-def test_a_chosen_reference_turns_the_sign(model):
-    data = DATA.assign(d=DATA.d.map({0: "a", 1: "b"}))
-    assert_same(fit(model, data, d="C(d, Treatment('b'))"), fit(model, DATA), 1e-6, scale=-1)
+@each_model(but=["did"])  # The reverse of a treatment that stays on switches off.
+def test_a_chosen_reference_turns_the_sign(model, data):
+    awkward = data.assign(d=data.d.map({0: "a", 1: "b"}))
+    assert_same(fit(model, awkward, d="C(d, Treatment('b'))"), fit(model, data), 1e-6, scale=-1)
 
 
 @every_model
 @every_learner
-def test_the_scale_of_weights_and_rows_of_weight_zero(model, learner, quiet):
-    w = (DATA.age % 4).to_numpy()
-    result = fit(model, DATA, weights=1e-6 * w, learner=learner)
-    assert_same(result, fit(model, DATA[w > 0], weights=w[w > 0], learner=learner), 0.02)
-    assert result.nobs == np.sum(w > 0)
+def test_the_scale_of_weights_and_rows_of_weight_zero(model, data, learner, quiet):
+    w = (data.age % 4).to_numpy()
+    result = fit(model, data, weights=1e-6 * w, learner=learner)
+    assert_same(result, fit(model, data[w > 0], weights=w[w > 0], learner=learner), 0.02)
+    # The observations of `plpr` are first differences.
+    assert result.nobs == np.sum(w[data.time > 2000] > 0 if model == "plpr" else w > 0)
 
 
 @pytest.mark.parametrize("model", ["plr", "irm"])
@@ -296,20 +340,22 @@ def test_the_callers_functions_and_variables():
     ids=[*LEARNERS, "unseeded"],
 )
 def test_any_number_of_jobs_gives_every_digit_and_spares_the_global_generator(
-    model, learner, quiet
+    model, data, learner, quiet
 ):
     before = np.random.get_state()[1].copy()  # noqa: NPY002
-    first, second = (fit(model, DATA, learner=learner, n_rep=2, n_jobs=jobs) for jobs in (1, 3))
+    first, second = (fit(model, data, learner=learner, n_rep=2, n_jobs=jobs) for jobs in (1, 3))
     pd.testing.assert_frame_equal(first.splits, second.splits, check_exact=True)
     np.testing.assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002
-    assert not fit(model, DATA, learner=learner, seed=1).folds().equals(first.folds())
+    assert not fit(model, data, learner=learner, seed=1).folds().equals(first.folds())
 
 
 @every_model
-def test_the_dot_leaves_out_every_other_role(model):
-    data = DATA.assign(c=np.arange(400) % 50, w=1 + DATA.age % 3, f=np.arange(400) % 5)
-    data = data.assign(**{"Unnamed: 0": np.arange(400), "Unnamed: 9": np.nan})
+def test_the_dot_leaves_out_every_other_role(model, data):
+    awkward = data.assign(c=np.arange(400) % 50, w=1 + data.age % 3, f=np.arange(400) % 5)
+    awkward = awkward.assign(**{"Unnamed: 0": np.arange(400), "Unnamed: 9": np.nan})
     dot = "." if "iv" in model else ". - z"
-    result = fit(model, data, x=dot, y="scale(y)", cluster="c", weights="w", folds="f")
-    assert result.model.control_names == ["x1", "x2", "age", "g[T.north]", "g[T.west]"]
+    result = fit(model, awkward, x=dot, y="scale(y)", cluster="c", weights="w", folds="f")
+    # `plpr` adds the lags of those that change, and the periods.
+    added = ["x1 (lag)", "x2 (lag)", "period 2", "period 3"] * (model == "plpr")
+    assert result.model.control_names == ["x1", "x2", "age", "g[T.north]", "g[T.west]", *added]
     assert "x1, x2, age, g[T.north], g[T.west]" in str(result.summary())

@@ -5,13 +5,25 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import Lasso
 from sklearn.tree import DecisionTreeRegressor
-from support import LEARNERS, MODELS, fit, public_file, survey
+from support import (
+    LEARNERS,
+    MEAN_MODELS,
+    MODELS,
+    PANEL_MODELS,
+    assert_same,
+    each_model,
+    fit,
+    keys,
+    public_file,
+    survey,
+)
 
 import dmlformula as dml
 
 DATA = survey(1000)
 NOISE = np.random.default_rng(1).standard_normal(1000)
-every_model = pytest.mark.parametrize("model", MODELS)
+every_model = each_model(1000)
+without_panels = each_model(1000, but=PANEL_MODELS)  # These refuse repeated rows.
 
 
 def warned(kind, pattern, model, data, **options):
@@ -59,31 +71,32 @@ def test_two_treatments_that_share_one_strong_instrument_are_weak():
 
 
 @every_model
-def test_a_learner_worse_than_the_mean(model):
+def test_a_learner_worse_than_the_mean(model, data):
     warned(
         dml.LearnerWarning,
-        "DecisionTreeRegressor.*worse than the mean.*R² -",
+        "DecisionTreeRegressor.*worse than the mean.*R-squared -",
         model,
-        DATA,
+        data,
         learner=DecisionTreeRegressor(),
     )
 
 
 @every_model
 @pytest.mark.parametrize("learner", [Lasso(1e-4, max_iter=1, tol=0), dml.NeuralNet(max_iter=2)])
-def test_a_learner_that_does_not_converge(model, learner):
+def test_a_learner_that_does_not_converge(model, data, learner):
+    target = r"P\(" if model == "qte" else r"E\["
     warned(
         dml.LearnerWarning,
-        r"(?:Lasso|nnet).*`E\[.*` in fold 1 of split 1.*converge",
+        rf"(?:Lasso|nnet).*`{target}.*` in fold 1 of split 1.*converge",
         model,
-        DATA,
+        data,
         learner=learner,
     )
 
 
 @every_model
-def test_few_clusters(model):
-    warned(dml.ClusterWarning, "only 8 clusters", model, DATA, cluster=np.arange(1000) % 8)
+def test_few_clusters(model, data):
+    warned(dml.ClusterWarning, "only 8 clusters", model, data, cluster=np.arange(1000) % 250 % 8)
 
 
 def test_few_treated_clusters():
@@ -99,17 +112,17 @@ def test_an_estimate_that_swings_between_splits():
         dml.estimate(erratic, "y ~ d | x1", DATA, learner="mean")
 
 
-@every_model
+@without_panels
 @pytest.mark.parametrize("copies", [2, 10])
-def test_repeated_rows(model, copies):
+def test_repeated_rows(model, data, copies):
     warned(
-        dml.ClusterWarning, "rows repeat another row.*`cluster=`", model, pd.concat([DATA] * copies)
+        dml.ClusterWarning, "rows repeat another row.*`cluster=`", model, pd.concat([data] * copies)
     )
 
 
-@every_model
-def test_rows_repeated_by_a_merge_that_added_a_control(model):
-    merged = pd.concat([DATA.assign(k=k) for k in range(3)])
+@without_panels
+def test_rows_repeated_by_a_merge_that_added_a_control(model, data):
+    merged = pd.concat([data.assign(k=k) for k in range(3)])
     warned(
         dml.ClusterWarning, "repeat another row in the outcome and `x1`", model, merged, x="x1 + k"
     )
@@ -123,9 +136,9 @@ def test_a_numeric_code_for_missing_values(column, code):
     warned(dml.DataWarning, f"`{column}` is {code} in 5.0% of the rows", "plr", coded)
 
 
-@every_model
-def test_a_near_copy_of_the_outcome(model):
-    warned(dml.DataWarning, "all but perfectly", model, DATA.assign(x2=DATA.y + 0.005 * NOISE))
+@each_model(1000, but=["did"])  # It reads the base period's controls, and an earlier y is no leak.
+def test_a_near_copy_of_the_outcome(model, data):
+    warned(dml.DataWarning, "all but perfectly", model, data.assign(x2=data.y + 0.005 * NOISE))
 
 
 def test_one_dominant_weight_and_a_lag_across_clusters():
@@ -137,6 +150,22 @@ def test_one_dominant_weight_and_a_lag_across_clusters():
     for data in (panel, panel.set_index([panel.index // 8, "Year"])):
         warned(dml.DataWarning, "`Year` keeps starting again", "plr", data, x="lag(y)")
     fit("plr", DATA.assign(year=DATA.index // 12, month=DATA.index % 12), x="lag(y)")
+
+
+@every_model
+def test_over_a_tenth_of_the_rows_dropped(model, data):
+    holed = data.assign(y=data.y.mask(data.index < 120))
+    warned(dml.DataWarning, r"12% of the rows are dropped.*`y` \(120\)", model, holed)
+    assert fit(model, data.assign(y=data.y.mask(data.index < 90))).warnings == []
+
+
+@every_model
+def test_a_far_cell_is_named_and_pulled_in(model, data):
+    slip = data.assign(x1=data.x1.mask(data.index == 7, 5000))
+    pattern = "`x1` is 5,000 in row `7`.*within that range"
+    result = warned(dml.DataWarning, pattern, model, slip, learner="lasso")
+    # A quantile moves in steps, from one row's outcome to the next.
+    assert_same(result, fit(model, data, learner="lasso"), 0.5 if model == "qte" else 0.25)
 
 
 def usual_fit(name, **options):
@@ -155,17 +184,21 @@ def test_no_false_alarm_on_the_shipped_data(name, learner):
     assert usual_fit(name, learner=learner, n_rep=1).warnings == []
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_no_false_alarm_by_default_on_the_401k_data_or_the_simulators(model):
+@pytest.mark.parametrize("model", [model for model in MODELS if model not in PANEL_MODELS])
+def test_no_false_alarm_by_default_on_the_401k_data(model):
     roles = {"y": "nettfa", "d": "p401k" if "iv" in model else "e401k", "z": "e401k"}
     x = "inc + age + fsize + marr + male + pira"
-    assert (
-        fit(model, dml.datasets.load_401ksubs(), x=x, **roles, learner="auto", n_rep=5).warnings
-        == []
-    )
-    for seed in range(3):
-        data = getattr(dml.datasets, f"make_{model}")(seed=seed)
-        assert getattr(dml, model)(data.attrs["formula"], data).warnings == []
+    options = {"learner": "auto", "n_folds": 5, "n_rep": 1 if model == "qte" else 5}  # It is slow.
+    assert fit(model, dml.datasets.load_401ksubs(), x=x, **roles, **options).warnings == []
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_no_false_alarm_by_default_on_the_simulators(model):
+    simulator = {"plpr": "panel", "qte": "irm"}.get(model, model)
+    # `did` and `qte` learn many nuisances, which makes one sample both slow and test enough.
+    for seed in range(1 if model in ("did", "qte") else 3):
+        data = getattr(dml.datasets, f"make_{simulator}")(seed=seed)
+        assert getattr(dml, model)(data.attrs["formula"], data, **keys(model)).warnings == []
 
 
 def test_no_false_alarm_on_the_papers_data_with_its_dictionaries():
@@ -175,7 +208,7 @@ def test_no_false_alarm_on_the_papers_data_with_its_dictionaries():
         f"poly({x}, {k}, raw=True)" for x, k in [("age", 6), ("inc", 8), ("educ", 4), ("fsize", 2)]
     )
     x = f"({powers} + marr + twoearn + db + pira + hown)**2"
-    for model in MODELS:
+    for model in MEAN_MODELS:
         roles = {"y": "net_tfa", "d": "p401" if "iv" in model else "e401", "z": "e401"}
         result = fit(model, dml.datasets.load_401k(), x=x, learner="lasso", **roles)
         assert len(result.model.control_names) == 275
