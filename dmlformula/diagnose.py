@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .crossfit import Overlap
+from .design.checks import linear_r2
 from .errors import (
     DataWarning,
     DMLWarning,
@@ -107,7 +108,7 @@ def fit_warnings(
     return [
         *_poor_overlap(splits, narrower),
         *_determined(run, splits),
-        *_leaked(record),
+        *_leaked(run, record),
         *splits[0].warnings,
         *_weak(record),
         *_complaints(major),
@@ -156,12 +157,14 @@ def _determined(run: Run, splits: Sequence[Split]) -> Iterator[DMLWarning]:
             )
 
 
-def _leaked(record: Record) -> Iterator[DMLWarning]:
+def _leaked(run: Run, record: Record) -> Iterator[DMLWarning]:
     means = [row for row in record.diagnostics if row.nuisance.startswith(f"E[{record.outcome}")]
-    if fits := [row.r2 for row in means if row.role == "outcome" and row.r2 > LEAKED]:
+    # A model such as `qte` never learns the outcome's mean.
+    fits = [row.r2 for row in means if row.role == "outcome"] or [linear_r2(run.design)]
+    if high := [r2 for r2 in fits if r2 > LEAKED]:
         yield DataWarning(
-            f"The controls predict `{record.outcome}` all but perfectly (held-out R-squared "
-            f"{max(fits):.6f}). Check that none of them is a copy of it, or measured with it."
+            f"The controls predict `{record.outcome}` all but perfectly (R-squared "
+            f"{max(high):.6f}). Check that none of them is a copy of it, or measured with it."
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .arrays import Ints, crossed, varies_within
+from .arrays import Floats, Ints, crossed, varies_within
 from .design import Design
 from .errors import DataError, OptionError
 from .folds import Folds
@@ -81,11 +81,16 @@ def _strata(design: Design) -> Ints | None:
     """The combinations of the treatments and instruments that take few values."""
     code = None
     for column in (*design.d.T, *design.z.T):
-        if len(np.unique(column[:200])) <= 10 and design.n > 20:
-            levels, values = pd.factorize(column)
+        if len(np.unique(_coarse(column[:200]))) <= 10 and design.n > 20:
+            levels, values = pd.factorize(_coarse(column))
             if len(values) <= 10:
                 code = levels if code is None else crossed(code, levels)
     return code
+
+
+def _coarse(values: Floats) -> Floats:
+    """Without the last digits, in which demeaning leaves equal values apart."""
+    return np.round((values - values[0]) / (np.ptp(values) or 1.0), 7)
 
 
 def _generator(seed: int, rep: int) -> np.random.Generator:

@@ -114,6 +114,14 @@ def _residual_shares(values: Floats, x: Floats) -> tuple[Floats, Floats]:
     return shares, directions
 
 
+def linear_r2(design: Design) -> float:
+    """How much of the outcome a line in the controls explains; exact only where that is near 1."""
+    x = design.x.dense
+    if not 0 < x.shape[1] <= min(_NARROW, design.n / 2):
+        return 0.0
+    return 1 - float(_residual_shares(design.y[:, None], x)[0][0])
+
+
 def check_span(role: str, values: Floats, names: tuple[str, ...], x: Controls) -> None:
     """Refuse a variable, or a combination of those in one role, that is linear in the controls."""
     n, p = x.shape
