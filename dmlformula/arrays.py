@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +23,18 @@ _DERIVING = threading.RLock()
 def crossed(first: Ints, second: Ints) -> Ints:
     """Codes from zero for the combinations of two sets of codes."""
     return pd.factorize(first.astype(np.int64) * (int(second.max()) + 1) + second)[0]
+
+
+def partitions(columns: Floats) -> list[Ints]:
+    """The groups of rows that some columns' zeros mark, as codes.
+
+    Columns that saturate their combinations, as a factor's dummies do, give one set of groups.
+    Columns that only add up give one each, since their combinations have no parameters.
+    """
+    given = (column != 0 for column in columns.T)
+    marks = [rows.astype(np.int8) for rows in given if np.count_nonzero(~rows) > 2]
+    joint = reduce(crossed, marks) if marks else np.zeros(len(columns), dtype=np.int8)
+    return [joint] if joint.max() <= len(marks) + 1 else marks
 
 
 def is_dummy(values: Floats) -> bool:

@@ -1,13 +1,13 @@
 """Results that are a function of each split's estimate, such as effects by group or event time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .arrays import Floats, Ints, crossed, is_dummy
+from .arrays import Floats, Ints, crossed, is_dummy, partitions
 from .caller import warn_caller
 from .crossfit import CrossFit
 from .design import Design
@@ -25,7 +25,7 @@ from .errors import (
 from .inference.aggregation import AVERAGES, Averages
 from .inference.heterogeneity import project
 from .inference.instruments import WEAK_F, examine
-from .inference.rare_events import unseen_variance, with_rare_events
+from .inference.rare_events import unseen_in_any, with_rare_events
 from .leftovers import predicts_assignment
 from .record import Record
 from .report.markup import formatter
@@ -78,7 +78,7 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
         shown = "; ".join(f"{f:,.1f}" for f in strengths.values())
         notes.append(f"First-stage F by group: {shown}.")
         found += _weak_groups(strengths)
-    unseen = unseen_variance(run.design.y, _cells(run.design, by))
+    unseen = unseen_in_any(run.design.y, _cells(run.design, by))
     function = partial(_projected, by, unseen)
     if effects is not None:
         # Times a moderator, a treatment's own fixed effects are no longer ones that are removed.
@@ -113,12 +113,13 @@ def _refitted(record: Record, run: Run) -> Record:
     )
 
 
-def _cells(design: Design, by: Moderators) -> Ints:
-    """The combinations of the arms and of the moderators' dummies."""
+def _cells(design: Design, by: Moderators) -> Iterator[Ints]:
+    """The arms within the groups, or within those that a basis's dummies mark."""
     if by.are_groups:
-        return crossed(design.assigned, (by.columns @ np.arange(1, len(by.names) + 1)).astype(int))
-    dummies = (column.astype(np.int8) for column in by.columns.T[1:] if is_dummy(column))
-    return reduce(crossed, dummies, design.assigned)
+        groupings = [(by.columns @ np.arange(1, len(by.names) + 1)).astype(int)]
+    else:
+        groupings = partitions(by.columns[:, [is_dummy(column) for column in by.columns.T]])
+    return (crossed(arms, groups) for arms in design.assigned for groups in groupings)
 
 
 def _projected(by: Moderators, unseen: Floats | None, estimate: Estimate) -> Estimate:

@@ -217,9 +217,11 @@ def _chained(tokens: Iterable[Token]) -> list[Token]:
     """Join the pieces into which formulaic cuts a chain of calls, such as ``y.shift().diff()``."""
     joined: list[Token] = []
     for token in tokens:
-        calls = [x.kind is Token.Kind.PYTHON for x in (*joined[-1:], token)]
-        if calls == [True, True] and token.token.startswith("."):
-            joined[-1].token += token.token
+        last = joined[-1].kind if joined else None
+        goes_on = token.kind is Token.Kind.PYTHON and token.token.startswith(".")
+        if goes_on and last in (Token.Kind.PYTHON, Token.Kind.NAME):
+            start = joined[-1].token if last is Token.Kind.PYTHON else f"`{joined[-1].token}`"
+            joined[-1] = token.copy_with_attrs(token=start + token.token)
         else:
             joined.append(token)
     return joined

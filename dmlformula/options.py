@@ -94,7 +94,7 @@ class Options:
         if isinstance(given, list | tuple) and (
             len(given) <= 2 or (isinstance(given[0], str) and len(given) == 3)
         ):
-            repeated = len(given) == 2 and isinstance(given[0], str) and given[0] == given[1]
+            repeated = len(given) == 2 and {*map(type, given)} == {str} and given[0] == given[1]
             return list(given[:1] if repeated else given)
         return [] if given is None else [given]
 

@@ -18,7 +18,7 @@ from .folds import Folds
 from .inference.covariance import Dependence
 from .inference.instruments import Instruments, examine
 from .inference.joint import cluster_noise, from_clusters
-from .inference.rare_events import unseen_variance, with_rare_events
+from .inference.rare_events import unseen_in_any, with_rare_events
 from .inference.splits import combine
 from .learning.base import Learner, prepared
 from .learning.registry import bind, has_known, walk
@@ -123,8 +123,14 @@ class Run:
     def _score(self, rep: int, fit: CrossFit) -> Estimate:
         design = self.design
         estimate = _checked(self.score(design, fit), design)
+        unseen = unseen_in_any(design.y, design.assigned)
         if self.checks is None:
-            return with_rare_events(estimate, unseen_variance(design.y, design.assigned))
+            return with_rare_events(estimate, unseen)
+        if len(estimate.moments) == 1 and any(
+            np.array_equal(estimate.moments[0].y, design.y - nuisance.values)
+            for nuisance in fit.nuisances
+        ):
+            estimate = with_rare_events(estimate.named(gains=lambda: [1.0]), unseen)
         if not np.allclose(estimate.params, self.checks.get(rep, estimate.params), 1e-9, 0):
             raise OptionError(
                 "This needs your score to run again, but it now gives another estimate: something "

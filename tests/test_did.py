@@ -238,6 +238,11 @@ def test_units_and_cells_that_cannot_be_used_are_named():
         (DATA, {"unit": None}, "needs `unit=`"),
         (DATA, {"control": "not-yet"}, "Did you mean `notyet`"),
         (DATA, {"cluster": "time"}, "changes within units"),
+        (
+            DATA,
+            {"unit": None, "cohort": "cohort", "cluster": ["unit", "time"]},
+            "cannot cluster by",
+        ),
     ],
 )
 def test_a_bad_call(data, options, message):
@@ -298,7 +303,7 @@ def test_a_period_without_outcomes_is_an_absent_period(keys, quiet):
     assert_same(*(fit.aggregate("event") for fit in fits))
 
 
-@pytest.mark.parametrize("recorded", [[1], [2], [1, 3]])
+@pytest.mark.parametrize("recorded", [[1], [2, 4], [1, 3]])
 def test_what_is_constant_within_units_need_be_recorded_only_once(recorded):
     data = DATA.assign(w=1 + DATA.unit % 3, g=np.where(DATA.x2 > 0, "a", "b"), c=DATA.unit % 50)
     sparse = data.assign(
@@ -308,7 +313,24 @@ def test_what_is_constant_within_units_need_be_recorded_only_once(recorded):
     fits = [dml.did("y ~ d | x1 + g + x3", x, **KEYS, **options) for x in (sparse, data)]
     assert_same(*fits, 0)
     assert fits[0].nobs == len(data)
-    assert "filled in where missing: `x1`, `g`, `c` and `w`" in flat(fits[0])
+    assert "filled in where missing: `x1`, `g`, `w` and `c`" in flat(fits[0])
+
+
+def test_a_control_recorded_once_is_never_carried_back():
+    data, options = DATA[DATA.cohort.isin([0, 3])], KEYS | {"learner": "linear", "n_rep": 1}
+    with pytest.raises(dml.IdentificationError, match="the controls that they need"):
+        dml.did("y ~ d | end", data.assign(end=(data.y + data.x1).where(data.time == 4)), **options)
+    at_base, w = data.assign(x1=data.x1.where(data.time == 2)), 1 + data.unit % 3
+    fits = [
+        dml.did("y ~ d | x1", frame, weights=weights, **options).aggregate("overall")
+        for frame, weights in ((at_base, w.where(data.time == 1).to_numpy()), (data, w))
+    ]
+    assert_same(*fits)
+
+
+def test_a_cell_without_any_event_has_an_error():
+    data = DATA.assign(y=(DATA.time == 4) & (DATA.unit % 5 == 0))
+    assert (dml.did("y ~ d | 1", data, **KEYS).bse > 0.005).all()
 
 
 def test_a_control_that_changes_is_needed_only_in_the_base_period():

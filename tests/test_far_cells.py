@@ -81,6 +81,19 @@ def test_a_far_value_that_the_row_bears_out_stays(far, power, monkeypatch, quiet
     assert_same(result, dml.plr("y ~ d | x", data, n_rep=1), 0)
 
 
+def test_a_far_cell_in_a_moderator_moves_no_slope(quiet):
+    data = CASES["irm"][2]
+    slipped, options = miscoded(data, [21], 9999), {"learner": "lasso", "folds": data.index % 5}
+    for call in (
+        lambda frame: dml.plr(f"y ~ d + d:x1 | {X}", frame, **options),
+        lambda frame: dml.irm(f"y ~ d | {X}", frame, **options).cate("x1"),
+    ):
+        result, clean = call(slipped), call(data)
+        assert (abs(result.params - clean.params) < 0.3 * clean.bse).all()
+        assert result.nobs == 1499
+    assert "all but decides" in str(dml.irm("y ~ d | x2", slipped, **options).cate("x1").warnings)
+
+
 def test_a_skewed_controls_ordinary_gap_changes_nothing():
     x, v, u = np.random.default_rng(0).standard_normal((3, 1000))
     x[0] = 3.8 * np.abs(x).max()

@@ -27,6 +27,7 @@ def identifiers(start):
     [
         lambda ids: pl.from_pandas(DATA).with_columns(c=pl.Series(ids)),
         lambda ids: pl.from_pandas(DATA).with_columns(c=pl.Series(ids, dtype=pl.UInt64)),
+        lambda ids: pl.from_pandas(DATA).with_columns(c=pl.Series(ids, dtype=pl.Int128)),
         lambda ids: pa.Table.from_pandas(DATA).append_column("c", pa.array(ids)),
         lambda ids: DATA.assign(c=pd.array(ids, dtype="Int64")),
         lambda ids: DATA.assign(c=pd.array(ids, dtype="int64[pyarrow]")),
@@ -100,6 +101,23 @@ def test_a_frame_edited_after_the_fit_changes_nothing():
     polars[0, "x2"] = 99.0
     polars.replace_column(polars.columns.index("g"), 1 - polars["g"])
     assert [derived(result) for result in results] == [expected] * 3
+
+
+@pytest.mark.parametrize("frame", [pl.DataFrame, pa.table])
+def test_a_frame_that_shares_its_memory_is_known_to_have_changed(frame):
+    columns = {name: DATA[name].to_numpy(copy=True) for name in DATA}
+    result = dml.plr("y ~ d | x1", frame(columns), **QUICK)
+    before = result.gate("g")
+    columns["w"] *= 2
+    assert_same(result.gate("g"), before, 0)
+    columns["g"][:] = 1 - columns["g"]
+    with pytest.raises(dml.DataError, match="`g` has changed since the fit"):
+        result.gate("g")
+
+
+def test_two_way_clusters_by_a_name_and_an_array():
+    data = DATA.assign(a=ROW % 30, b=ROW // 30)
+    assert_same(*(dml.plr("y ~ d | 1", data, cluster=["a", b]) for b in (ROW // 30, "b")))
 
 
 def exceedance(limit):

@@ -143,6 +143,8 @@ LAGS = {
     "second": BY_STATE.shift(2),
     "lead": BY_STATE.shift(-1),
     "rounded, in other units": (100 * BY_STATE.shift()).round(),
+    "the mean of two": BY_STATE.shift() + BY_STATE.shift(2),
+    "the last change": BY_STATE.shift() - BY_STATE.shift(2),
     "transformed": np.exp(BY_STATE.shift() / 9),
 }
 
@@ -175,6 +177,33 @@ def test_a_lag_is_found_in_shuffled_rows_and_other_lags_are_taken():
     assert dml.plr("y ~ d | earlier + C(year)", data, cluster="state", **QUICK).nobs == 368
     data["earlier"] = data.groupby("state").x.shift()
     assert dml.plpr("y ~ d | x + earlier + first", data, **KEYS, **QUICK).nobs == 322
+
+
+@pytest.mark.parametrize(
+    "formula", ["I(y - lag) ~ d | lag", "growth ~ d | lag", "y ~ d | bs(lag, df=5)"]
+)
+def test_a_lag_in_a_growth_regression_or_inside_a_basis(formula):
+    data = STATES.assign(lag=LAGS["plain"], growth=BY_STATE.diff()).dropna()
+    with pytest.raises(dml.IdentificationError, match="`lag` is a lag"):
+        dml.plpr(formula, data, **KEYS, **QUICK)
+
+
+def test_groups_that_do_not_overlap_are_taken_as_a_factor(quiet):
+    data = STATES.assign(
+        kind=np.where(STATES.state % 2, "a", "b"), y=STATES.y + 50 * (STATES.state % 2)
+    )
+    with pytest.raises(dml.IdentificationError, match="write it inside `C"):
+        dml.plr("y ~ d | x + kind", data, **QUICK)
+    result = dml.plr("y ~ d | x + C(kind)", data, **QUICK)
+    ols = smf.ols("y ~ d + x + kind", data).fit()
+    assert abs(result.params["d"] - ols.params["d"]) < 0.3 * result.bse["d"]
+
+
+def test_the_advice_on_a_window_works_for_any_name():
+    data = STATES[["y", "d"]].rename(columns={"y": "a b"})
+    with pytest.raises(dml.FormulaError, match=r"Q\('a b'\).shift\(\).diff\(\)"):
+        dml.plr("`a b` ~ d | `a b`.ewm(span=3).mean()", data, hac=2, **QUICK)
+    assert dml.plr("`a b` ~ d | Q('a b').shift().diff()", data, hac=2, **QUICK).nobs == 412
 
 
 def test_in_a_long_panel_the_lag_does_little_harm():

@@ -1,5 +1,7 @@
 """Tests keep their size and their power with few treated units, clusters or events."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -159,13 +161,32 @@ def test_a_group_without_events_has_the_error_of_three(model):
         assert derived.bse.iloc[0] == pytest.approx(np.sqrt(6) / 400, rel=0.05)
 
 
-@pytest.mark.parametrize("model", ["irm", "did"])
+def test_many_dummies_on_a_common_outcome_keep_the_errors_of_least_squares():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(1 * (rng.random((2000, 11)) < 0.4), columns=[*"abcdefghijy"])
+    terms = " + ".join("abcdefghij")
+    peer = smf.ols(f"y ~ {terms}", data).fit(cov_type="HC0")
+    np.testing.assert_allclose(dml.plr(f"y ~ {terms} | 1", data).bse, peer.bse[1:])
+    curve = dml.irm("y ~ a | 1", data).cate(terms[4:])
+    assert curve.bse.iloc[1:].max() < 2.2 * peer.bse.iloc[1:].max()
+
+
+def robinson(design, fit):
+    y_hat, d_hat = fit(dml.mean_of("outcome", design.y), dml.mean_of("treatment", design.d))
+    return dml.solve_linear(y=design.y - y_hat, d=design.d - d_hat, z=design.d - d_hat)
+
+
+@pytest.mark.parametrize("model", ["irm", "dose", "own score", "did"])
 def test_a_small_arm_without_events(model):
     def rejects(seed, treated_rate):
         d = np.arange(1500) < 100
         y = np.random.default_rng(seed).random(1500) < np.where(d, treated_rate, 0.015)
         if model == "irm":
             return dml.irm("y ~ d | 1", {"y": y, "d": d}, n_jobs=1).pvalues.item() < 0.05
+        if model != "did":
+            data = {"y": y, "d": d * (1 + np.arange(1500) % 7 / 3)}
+            call = dml.plr if model == "dose" else partial(dml.estimate, robinson)
+            return call("y ~ d | 1", data, n_jobs=1).pvalues.item() < 0.05
         unit, time = np.divmod(np.arange(3000), 2)
         panel = {"y": y[unit] * time, "d": d[unit] * time, "unit": unit, "time": time}
         return dml.did("y ~ d | 1", panel, **KEYS).pvalues.item() < 0.05

@@ -142,6 +142,18 @@ def test_a_quantile_with_few_rows_beyond_it():
     assert dml.qte("y ~ d | 1", data, quantiles=[0.1, 0.9]).warnings == []
 
 
+def test_weights_and_clusters_count_in_the_tail():
+    rng, row = np.random.default_rng(0), np.arange(2000)
+    data = {
+        "y": rng.standard_normal(40)[row // 50] + 0.2 * rng.standard_normal(2000),
+        "d": row < 1000,
+    }
+    with pytest.warns(dml.SmallSampleWarning, match=r"come from about \d clusters"):
+        dml.qte("y ~ d | 1", data, quantiles=0.95, cluster=row // 50)
+    with pytest.raises(dml.IdentificationError, match="effective rows"):
+        dml.qte("y ~ d | 1", data, quantiles=0.99, weights=np.where(row % 10, 1, 30))
+
+
 def test_no_false_alarm_on_the_shipped_data():
     data = dml.datasets.load_401ksubs()
     for formula in (

@@ -17,6 +17,7 @@ from .checks import check_variation
 from .columns import Rows
 from .design import Design
 from .expressions import present_rows
+from .far_cells import without_slips
 from .matrix import build_matrix
 from .moderators import Moderators, any_outside, expand, present_in, written_terms
 from .redundant import spread_rows
@@ -100,6 +101,7 @@ def find_basis(design: Design, text: str, scope: Mapping[str, Any]) -> tuple[Mod
     """The columns of a conditional effect's formula, on the rows of a design."""
     terms, expanded = written_terms(design, text, scope)
     present = present_in(design, terms.columns(expanded))
+    present, warnings = without_slips(design, terms.columns(expanded), present)
     rows = design.rows[present]
     matrix, names = _with_intercept(
         terms, expanded, slice(None) if len(rows) == len(design.source) else rows, len(rows)
@@ -111,5 +113,5 @@ def find_basis(design: Design, text: str, scope: Mapping[str, Any]) -> tuple[Mod
         columns = np.zeros((design.n, len(names)), order="F")
         columns[present] = matrix
     outside = any_outside(design, terms.columns(expanded))
-    moderators = Moderators(text, names, columns, present, outside)
+    moderators = Moderators(text, names, columns, present, outside, warnings=warnings)
     return moderators, Basis(text, terms, expanded, rows, matrix)

@@ -1,7 +1,7 @@
 """From a formula and a frame to a checked ``Design``."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -20,6 +20,7 @@ from .expressions import Categories, Value, present_rows
 from .far_cells import with_far_cells_named
 from .lags import check_windows
 from .matrix import Matrix, build_matrix
+from .periods import numbered
 from .redundant import controls_from
 from .roles import Cast, cast_role, check_roles, variables_of
 from .rows import check_missing, filled_within, many_dropped, stand_ins, weighted_rows
@@ -90,8 +91,15 @@ def build_design(
     complete, stand_in = present_rows(len(source), needed + x_columns), None
     if needs.by_period and needs.missing == "drop" and not complete.all():
         unit = panel["unit"].labels(slice(None)).codes
-        if filled := _filled(terms, every_control, [*clusters, weights], unit):
-            design = build_design(formula, source.replacing(filled), scope, needs)
+        time = numbered(panel["time"].labels(slice(None)))[0]
+        named = [source.column(x) for x in needs.required if isinstance(x, str)]
+        settings = [filled_within(x, unit) if x else None for x in (weights, *clusters, *named)]
+        filled = _filled(terms, every_control, unit, time) + [x for x in settings if x]
+        if filled:
+            given = [new or old for new, old in zip(settings, (weights, *clusters), strict=False)]
+            needs = replace(needs, weights=given[0], clusters=given[1:])
+            in_frame = [column for column in filled if column.name in source]
+            design = build_design(formula, source.replacing(in_frame), scope, needs)
             names = quoted(column.name for column in filled)
             return design.noting(f"Constant within units, and so filled in where missing: {names}.")
         stand_in = stand_ins(x_columns, unit)
@@ -156,6 +164,7 @@ def build_design(
         },
         written=frozenset(name for matrix in matrices for name in matrix.names),
         products=d_products | z_products,
+        moderators=frozenset(name for cast in casts[0] for name in cast.moderators),
         recorded=None if stand_in is None else stand_in[kept] == kept,
         control_variables={
             name: reads[term]
@@ -178,19 +187,13 @@ def build_design(
     return with_far_cells_named(design, needs.standardises)
 
 
-def _filled(
-    terms: Terms, controls: list[Term], further: list[Column | None], unit: Ints
-) -> list[Column]:
-    """The controls, clusters and weights that a unit has once, filled in for its other rows."""
+def _filled(terms: Terms, controls: list[Term], unit: Ints, time: Ints) -> list[Column]:
+    """The controls that a unit has in some of its rows, filled in for the others."""
     expressions = terms.of(controls)
-    names = [name for x in expressions for name in x.reads] + [x.name for x in further if x]
     as_they_are = {name for x in expressions if x.fills or x.shifts for name in x.reads}
-    columns = [
-        terms.source.column(name)
-        for name in dict.fromkeys(names)
-        if name in terms.source and name not in as_they_are
-    ]
-    return [filled for column in columns if (filled := filled_within(column, unit))]
+    names = dict.fromkeys(name for x in expressions for name in x.reads if name not in as_they_are)
+    columns = [terms.source.column(name) for name in names if name in terms.source]
+    return [filled for column in columns if (filled := filled_within(column, unit, time))]
 
 
 def _factors(matrices: list[Matrix], terms: Terms) -> dict[str, Factor]:

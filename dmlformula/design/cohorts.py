@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..arrays import Controls, Floats, Ints, Mask, crossed
+from ..arrays import Controls, Floats, Ints, Mask, crossed, varies_within
 from ..errors import DataError, IdentificationError, OptionError, SmallSampleWarning, quoted
 from ..limits import MAX_CELLS, check_size
 from .design import Design
@@ -120,6 +120,9 @@ class _Panel(NamedTuple):
 def staggered(control: str, anticipation: int, base: str, given: Any, design: Design) -> Design:
     """Reduce a panel to one row a unit, and list the cells. ``given`` is the user's cohort."""
     rows = without_empty_periods(design)
+    by_period = [not varies_within(rows.panel["time"].codes, c).any() for c in rows.clusters]
+    if "unit" not in rows.panel and any(by_period):
+        raise OptionError("`did` compares periods, so it cannot cluster by them. Cluster by group.")
     if "unit" in rows.panel:
         rows = by_unit_and_time(rows)
     lay_out = partial(_laid_out, control, anticipation, base, given)
@@ -175,10 +178,11 @@ def _laid_out(
         treated_later = len({*panel.cohort[panel.cohort > anticipation]}) > 1
         all_treated = control == "never" and panel.cohort.max() < len(periods)
         advice = " Try `control='notyet'`." if all_treated and treated_later else ""
+        lacks = f" The cells have {' or '.join(skipped)}." if skipped else ""
         raise IdentificationError(
             "There is no comparison group: no cohort has both a period before its treatment and "
             f"two or more {'never-treated' if control == 'never' else 'untreated'} units to be "
-            f"compared with.{advice} Every distinct value of `time` counts as a period."
+            f"compared with.{advice}{lacks} Every distinct value of `time` counts as a period."
         )
     return panel, layout, skipped
 
@@ -359,7 +363,7 @@ class _Finder:
                 (self._group(name + then, others & seen[b]), 1),
             ]
         if not treated.size or (not sides[0][0].size and len(sides) > 1):
-            return "no treated units in the period or its base"
+            return "no treated units with the outcome and the controls that they need"
         if min(group.size for group, _ in sides[-2:]) < 2:
             return "fewer than two units to compare with"
         comparisons = [

@@ -32,7 +32,7 @@ def check_copies(
             if _is_monotone_in(control, target, groups):
                 if not decides and _marks_periods(control, groups):
                     continue
-                if decides or not _marks_few(control):
+                if decides or not (label.startswith("C(") or _marks_few(control)):
                     raise _copy(label, role, name)
                 if role == "outcome":
                     found.append(_marks_extremes(label, name))
@@ -108,7 +108,7 @@ def _is_monotone_in(effect: Floats, cause: Floats, groups: list[Ints]) -> bool:
         for codes in groups
         if not same and not varies_within(codes, effect).any()
     ]
-    return min(_surprise(effect[some]) for some in (slice(None), *rows)) > SURPRISE
+    return min(map(_surprise, [effect, *(effect[some] for some in rows)])) > SURPRISE
 
 
 def _surprise(values: Floats) -> float:
@@ -124,8 +124,9 @@ def _marks_few(control: Floats) -> bool:
 def _copy(control: str, role: str, name: str) -> IdentificationError:
     return IdentificationError(
         f"The control `{control}` is a copy or a transform of the {role} `{name}`. If it was made "
-        f"from `{name}`, remove it from the part after `|`. If it marks the units or periods that "
-        f"differ in `{name}`, the data cannot tell the two apart, and removing it would confound."
+        f"from `{name}`, remove it from the part after `|`. If it marks groups that merely differ "
+        f"in `{name}`, removing it would confound: write it inside `C()`, which is taken as long "
+        f"as `{name}` varies within the groups."
     )
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..arrays import Controls, Floats, Ints, Mask, crossed, is_dummy
+from ..arrays import Controls, Floats, Ints, Mask, partitions
 from ..effects import Effects
 from ..errors import DataError, DMLWarning, FormulaError, suggest
 from .source import Source
@@ -98,6 +98,10 @@ class Design:
     """The columns of controls that come from a formula, and not from the model."""
     products: frozenset[str] = frozenset()
     """The treatments and instruments that are interactions."""
+    moderators: frozenset[str] = frozenset()
+    """The controls that those interactions hold."""
+    slips: dict[str, Ints] = field(default_factory=dict)
+    """For each variable with far cells that the learners do not take as they stand, their rows."""
     control_variables: dict[str, list[str]] = field(default_factory=dict)
     """For each column of controls, the variables that it is made of."""
     factors: dict[str, Factor] = field(default_factory=dict)
@@ -160,14 +164,9 @@ class Design:
         return any(x.shape[1] for x in (self.x, *self.other_controls.values()))
 
     @cached_property
-    def assigned(self) -> Ints:
-        """The combinations of the 0/1 instruments or, without any, of the 0/1 treatments."""
-        arms = self.instrument_arms if self.instruments else self.arms
-        if arms is not None:
-            return arms.code
-        columns = (self.z if self.instruments else self.d).T
-        dummies = [column.astype(np.int8) for column in columns if is_dummy(column)]
-        return reduce(crossed, dummies, np.zeros(self.n, dtype=np.int8))
+    def assigned(self) -> list[Ints]:
+        """The rows' arms: which instruments or, without any, which treatments they got at all."""
+        return partitions(self.z if self.instruments else self.d)
 
     @cached_property
     def cluster_counts(self) -> tuple[int, ...]:

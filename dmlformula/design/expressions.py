@@ -22,7 +22,7 @@ from .source import Source
 from .transforms import FUNCTIONS, Coded, apply_coding
 
 # These read neighbouring rows, so they must run before any row is dropped.
-_SHIFTS = {"lag", "shift", "diff", "pct_change", "rolling", "cumsum"}
+_SHIFTS = {"lag", "shift", "diff", "pct_change", "rolling", "ewm", "expanding", "cumsum"}
 # These deal with missing values themselves, so such rows must reach them.
 _FILLS = {"fillna", "ffill", "bfill", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
 _CATEGORICAL = Factor.Kind.CATEGORICAL

@@ -5,7 +5,8 @@ is followed out to it gives a wild prediction. But a heavy tail has far values t
 line is right. The row's own outcome and treatment tell the two apart.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from ..arrays import Controls, Floats, Ints, Mask
 from ..effects import Effects
 from ..errors import DataWarning, DMLWarning
+from .columns import Column
 from .design import Design
 from .factors import large_factors
 from .redundant import spread_rows
@@ -23,6 +25,7 @@ _COLUMNS, _ROWS = 200, 5_000
 _BETTER, _UNUSUAL = 2.0, 4.0
 # Real skewed data often have gaps up to this. Within it, a cell stays unless it fits very badly.
 _ORDINARY_GAP = 4
+_IF_A_SLIP = "If it is a slip or a code for a missing value, replace it with NaN."
 
 
 class Far(NamedTuple):
@@ -92,7 +95,8 @@ def with_far_cells_named(design: Design, pull_in: bool) -> Design:
     """Name the far cells that their rows do not bear out and, with ``pull_in``, move them in."""
     unit = _units(design)
     most = int(max(np.sqrt(design.n) / 2, design.n / (unit.max() + 1) if design.panel else 0))
-    notes, warnings, tamed = [], list(_far_in_roles(design, most, unit)), {}
+    notes, warnings, tamed = [], [], {}
+    slips: dict[str, Ints] = {}
     for formula, x in design.by_formula().items():
         if not (far := _far_in_variables(design, x, most)):
             continue
@@ -101,6 +105,8 @@ def with_far_cells_named(design: Design, pull_in: bool) -> Design:
             rows = cells.rows[dense[cells.rows, j] != x.dense[cells.rows, j]]
             if not len(rows):
                 continue
+            for variable in design.control_variables[x.names[j]]:
+                slips[variable] = np.union1d(slips.get(variable, rows[:0]), design.rows[rows])
             text = _described(design, x.names[j], x.dense[:, j], cells._replace(rows=rows))
             text += ", and the outcome and treatment there do not follow it. "
             text += (
@@ -108,15 +114,55 @@ def with_far_cells_named(design: Design, pull_in: bool) -> Design:
                 if pull_in
                 else "This learner takes it as it stands."
             )
-            if cells.is_gross:
-                advice = " If it is a slip or a code for a missing value, replace it with NaN."
-                warnings.append(DataWarning(text + advice))
+            # Nobody mistypes all the different values of one unit alike.
+            measured = _whole_units(unit, rows) and np.ptp(x.dense[rows, j]) > 0
+            if cells.is_gross and not measured:
+                warnings.append(DataWarning(f"{text} {_IF_A_SLIP}"))
             else:
                 notes.append(text)
         tamed[formula] = Controls(dense, x.sparse, x.names)
     # One slip may be far in every product and power that is made of it.
-    named = design.noting(*notes[:3]).warning(*warnings[:3])
-    return named.with_view("", tamed) if pull_in else named
+    design = design.noting(*notes[:3]).warning(*warnings[:3])
+    if pull_in:
+        design = _without_slipped_products(replace(design.with_view("", tamed), slips=slips))
+    names = (design.outcome, *design.treatments, *design.instruments)
+    roles = np.vstack([design.y, design.d.T, design.z.T]).T
+    return design.warning(*_deciding(design, names, roles, most))
+
+
+def _slipped(design: Design, variables: Iterable[str]) -> Mask:
+    found = [design.slips[name] for name in variables if name in design.slips]
+    return np.isin(design.rows, np.concatenate(found)) if found else np.zeros(design.n, dtype=bool)
+
+
+def _without_slipped_products(design: Design) -> Design:
+    """A treatment times a far cell is no value that a learner could be given instead."""
+    if not (slipped := _slipped(design, design.moderators)).any():
+        return design
+    count = int(slipped.sum())
+    design = replace(design.take(np.flatnonzero(~slipped)), n_left_out=design.n_left_out + count)
+    return design.noting(f"{count:,} rows are left out, as a treatment interacts with a far cell.")
+
+
+def without_slips(
+    design: Design, columns: list[Column], present: Mask
+) -> tuple[Mask, tuple[DMLWarning, ...]]:
+    """The rows on which to fit a curve along some variables, and warnings of far cells in them."""
+    slipped, found = present & _slipped(design, (column.name for column in columns)), []
+    if slipped.any():
+        text = f"{slipped.sum():,} rows with a far cell are left out of the curve, as if missing."
+        found.append(DataWarning(text))
+    present = present & ~slipped
+    for column in (column for column in columns if column.is_numeric):
+        values = np.asarray(column.floats(design.rows))
+        values = np.where(present, values, values[present.argmax()])[:, None]
+        found += _deciding(design, [column.name], values, int(np.sqrt(design.n) / 2))
+    return present, tuple(found)
+
+
+def _whole_units(unit: Ints, rows: Ints) -> bool:
+    """Whether some rows make up most of their units."""
+    return bool(np.isin(unit, unit[rows]).sum() < 2 * len(rows))
 
 
 def _units(design: Design) -> Ints:
@@ -126,18 +172,15 @@ def _units(design: Design) -> Ints:
     return max(large_factors(design).values(), key=np.max, default=np.zeros(design.n, np.int8))
 
 
-def _far_in_roles(design: Design, most: int, unit: Ints) -> Iterator[DMLWarning]:
+def _deciding(
+    design: Design, names: Sequence[str], columns: Floats, most: int
+) -> Iterator[DataWarning]:
     """Nothing can stand in for an outcome or a treatment, so a far one is only named."""
-    names = (design.outcome, *design.treatments, *design.instruments)
-    columns = np.vstack([design.y, design.d.T, design.z.T]).T
     for j, far in find_far(columns, most).items():
         # A unit that is far throughout has its own effect.
-        whole_units = np.isin(unit, unit[far.rows]).sum() < 2 * len(far.rows)
-        if far.is_gross and not whole_units and names[j] not in design.products:
-            yield DataWarning(
-                f"{_described(design, names[j], columns[:, j], far)}, and so all but decides the "
-                "estimate. If it is a slip or a code for a missing value, replace it with NaN."
-            )
+        if far.is_gross and not _whole_units(_units(design), far.rows):
+            found = _described(design, names[j], columns[:, j], far)
+            yield DataWarning(f"{found}, and so all but decides the estimate. {_IF_A_SLIP}")
 
 
 def _far_in_variables(design: Design, x: Controls, most: int) -> dict[int, Far]:
@@ -178,11 +221,13 @@ def _best_reading(design: Design, dense: Floats, far: dict[int, Far], unit: Ints
     for j, cells in far.items():
         at = np.searchsorted(rows, cells.rows), np.searchsorted(used, j)
         readings[1][at], readings[2][at] = readings[0][at].clip(cells.low, cells.high), cells.median
-    targets = np.column_stack([design.y[rows], design.d[rows], design.z[rows]])
+    # A product with the far cell would bear out any value.
+    plain = [name not in design.products for name in (*design.treatments, *design.instruments)]
+    targets = np.column_stack([design.y[rows], design.d[rows], design.z[rows]])[:, [True, *plain]]
     errors = _errors(readings, targets, is_far[rows], np.unique(unit[rows], return_inverse=True)[1])
     cases = np.unique(case[is_far], return_inverse=True)[1]
     loss = np.array([np.bincount(cases, np.sum(each**2, axis=1)) for each in errors])
-    choice = 1 + (loss[2] < loss[1] * (1 - 1e-6))
+    choice = 2 - (loss[1] < loss[2] * (1 - 1e-6))
     least = loss[1:].min(axis=0)
     # A row that no value within the range explains may follow a curve, unless the line overshoots.
     unexplained = np.bincount(cases, np.abs(errors[1:]).max(axis=2).min(axis=0) > _UNUSUAL) > 0

@@ -11,12 +11,14 @@ from ..errors import DMLWarning, FormulaError, IdentificationError, SmallSampleW
 from ..formula import Term
 from .design import Design
 from .expressions import Expression
-from .redundant import spread_rows
+from .redundant import spread_rows, standardised
 from .terms import Terms, labels_of
 
 LONG_PANEL = 30
 """From this many periods, the bias of order 1/T that demeaning a lag causes is only warned of."""
 _LAGS = (1, 2, 3, 4, -1)
+# A lag misses the earlier outcomes by under this share of what it misses its own row's by.
+_CLOSER = 0.02
 
 
 def check_windows(
@@ -36,10 +38,12 @@ def check_windows(
         for source in own:
             for other in others:
                 if (source.shifts or other.shifts) and _holds_newest(source, other, probes):
+                    name = source.reads[0]
+                    name = name if name.isidentifier() else f"Q({name!r})"
                     raise FormulaError(
                         f"`{other.label}` reads the same row's `{source.label}`, which is {role}. "
                         "Use earlier rows only: put `.shift()` before `.diff()` or `.rolling()`, "
-                        f"as in `{source.reads[0]}.shift().diff()`."
+                        f"as in `{name}.shift().diff()`."
                     )
 
 
@@ -96,13 +100,36 @@ def _lags_of_outcome(design: Design, unit: Ints) -> Iterator[str]:
     rows = np.flatnonzero(chosen[unit])
     rows = rows[np.argsort(unit[rows], kind="stable")][:5_000]
     y, unit = design.y[rows], unit[rows]
-    parts = [
-        (design.treatments, design.d),
-        *((x.names, x.dense) for x in design.by_formula().values()),
-    ]
+    parts = [(x.names, x.dense[rows]) for x in design.by_formula().values()]
+    parts += [(design.treatments, design.d[rows]), _variables(design, rows)]
     for names, columns in parts:
-        found = _ranks_alike(columns[rows], y, unit) | _same_values(columns[rows], y, unit)
+        # Where the outcome is a growth rate, its lag is the change in the lagged level.
+        changes = np.diff(columns, axis=0, prepend=0.0)
+        found = _ranks_alike(columns, y, unit) | _ranks_alike(changes, y, unit)
+        found |= _made_of_lags(columns, y, unit) | _same_values(columns, y, unit)
         yield from (names[j] for j in np.flatnonzero(found))
+
+
+def _variables(design: Design, rows: Ints) -> tuple[tuple[str, ...], Floats]:
+    """The numeric variables that enter the controls only through a transform or a basis."""
+    read = {name for names in design.control_variables.values() for name in names}
+    columns = [design.source.column(x) for x in sorted(read - design.written) if x in design.source]
+    numeric = {x.name: x.floats(design.rows[rows]) for x in columns if x.is_numeric}
+    return tuple(numeric), np.nan_to_num(np.reshape([*numeric.values()], (-1, len(rows))).T)
+
+
+def _made_of_lags(columns: Floats, y: Floats, unit: Ints) -> Floats:
+    """Which columns a few lags of the outcome give, as they do their mean or their difference."""
+    count = int(np.clip(np.bincount(unit).max() - 2, 1, 4))
+    now = count + np.flatnonzero(unit[count:] == unit[:-count])
+    if len(now) < 30:
+        return np.zeros(columns.shape[1], dtype=bool)
+    targets, left = standardised(columns[now]), []
+    for lags in ([0], range(1, count + 1)):
+        basis = standardised(y[now[:, None] - np.array(lags)])
+        fitted = basis @ np.linalg.lstsq(basis, targets, rcond=None)[0]
+        left.append(np.sum((targets - fitted) ** 2, axis=0))
+    return (left[1] < _CLOSER * left[0]) & (left[0] > 1e-9)
 
 
 def _ranks_alike(columns: Floats, y: Floats, unit: Ints) -> Floats:
@@ -116,7 +143,7 @@ def _ranks_alike(columns: Floats, y: Floats, unit: Ints) -> Floats:
             ranks -= ranks.mean(axis=0)
             ranks /= np.linalg.norm(ranks, axis=0) + 1e-300
             from_lag, from_own = 1 - np.abs(ranks[:, :2].T @ ranks[:, 2:])
-            found |= (from_lag < 0.02 * from_own) & (from_own > 1e-9)
+            found |= (from_lag < _CLOSER * from_own) & (from_own > 1e-9)
     return found
 
 

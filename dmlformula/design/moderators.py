@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats, Ints, Mask
-from ..errors import DataError, DMLWarning, FormulaError, quoted
+from ..errors import DataError, DMLWarning, FormulaError, OptionError, quoted
 from ..formula import Term, parse_part
 from .absorbed import changed
 from .columns import Column
@@ -37,6 +37,9 @@ class Moderators:
 
 def present_in(design: Design, columns: list[Column]) -> Mask:
     """The rows in which the moderators have values."""
+    if design.layout is not None:
+        raise OptionError("`did` has no effects by group. Fit it on each group's units.")
+    design.source.check_unchanged(column.name for column in columns)
     if design.unit_rows is not None:
         _refuse_changing(columns, *design.unit_rows)
     present = present_rows(len(design.source), columns)[design.rows]

@@ -15,7 +15,11 @@ from .design import Design
 
 def periods_of(design: Design) -> tuple[Ints, pd.Index]:
     """Each row's period, numbered among all that the data have, and those periods."""
-    time = design.panel["time"]
+    return numbered(design.panel["time"])
+
+
+def numbered(time: pd.Categorical) -> tuple[Ints, pd.Index]:
+    """Some labels of periods numbered in time's order, and the periods."""
     periods = time.categories
     if not time.ordered:
         if all(isinstance(period, str) for period in periods):

@@ -40,8 +40,8 @@ def many_dropped(complete: Mask, columns: list[Column]) -> Iterator[DMLWarning]:
         yield DataWarning(
             f"{share:.0%} of the rows are dropped, as values are missing in "
             f"{_gaps(columns, ~complete)}. The estimate is for the other rows only. If the "
-            "treatment was randomised, `I(x.fillna(0)) + I(x.isna())` in place of a control `x` "
-            "keeps the rows that lack it."
+            "treatment was randomised, `I(x.fillna(0)) + I(x.isna())` in place of a numeric "
+            "control `x` keeps the rows that lack it."
         )
 
 
@@ -67,13 +67,18 @@ def stand_ins(columns: list[Column], unit: Ints) -> Ints:
     return np.where(present, every, first[unit])
 
 
-def filled_within(column: Column, unit: Ints) -> Column | None:
-    """A column that never changes within units, with its gaps filled from the unit's other rows."""
+def filled_within(column: Column, unit: Ints, time: Ints | None = None) -> Column | None:
+    """A column that never changes within units, with its gaps filled from the unit's other rows.
+
+    A control that units have only once may have been measured after their treatment. Given the
+    ``time``, it is therefore carried only forwards.
+    """
     if column.missing is None:
         return None
     rows, known = stand_ins([column], unit), np.flatnonzero(~column.missing & (unit >= 0))
-    if not (rows[column.missing] >= 0).any():
+    if not len(known) or varies_within(unit[known], column.codes(known)).any():
         return None
-    if varies_within(unit[known], column.codes(known)).any():
-        return None
-    return column.take(np.where(rows < 0, np.arange(len(rows)), rows))
+    gaps = column.missing & (rows >= 0)
+    if time is not None and len(known) < 1.5 * len(np.unique(unit[known])):
+        gaps &= time > time[rows]
+    return column.take(np.where(gaps, rows, np.arange(len(rows)))) if gaps.any() else None

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -28,6 +29,7 @@ class Source:
     """
 
     def __init__(self, data: Any) -> None:
+        self._sample: Any = None
         if isinstance(data, dict):
             data = pd.DataFrame(data)
         if isinstance(data, pd.DataFrame):
@@ -42,6 +44,7 @@ class Source:
                 )
             self._frame, self.index = frame.clone().to_native(), pd.RangeIndex(len(frame))
             headers = frame.columns
+            self._sample = nw.from_native(self._frame)[self._sampled()]
         self.names = [str(header).strip().lstrip("\ufeff") for header in headers]
         self._headers = headers
         self._positions: dict[str, list[int]] = {}
@@ -71,6 +74,20 @@ class Source:
             self._columns[name] = column
         return self._columns[name]
 
+    def _sampled(self) -> Any:
+        return np.linspace(0, len(self) - 1, min(len(self), 256)).astype(int)
+
+    def check_unchanged(self, names: Iterable[str]) -> None:
+        """A polars or Arrow frame may share its memory with arrays that have since been edited."""
+        for name in () if self._sample is None else self._positions.keys() & set(names):
+            at = self._positions[name][0]
+            now = nw.from_native(self._frame)[:, at][self._sampled()]
+            if repr(now.to_list()) != repr(self._sample[:, at].to_list()):
+                raise DataError(
+                    f"`{name}` has changed since the fit, through an array or frame that shares "
+                    "its memory. Fit the model again."
+                )
+
     def replacing(self, columns: list[Column]) -> "Source":
         """The same frame with other values in some columns."""
         other = copy.copy(self)
@@ -79,6 +96,8 @@ class Source:
 
     def variable(self, what: str, given: Any) -> Column:
         """An option that is either a column's name or one value for each row."""
+        if isinstance(given, Column):
+            return given
         if isinstance(given, str | int):
             return self.column(str(given))
         series = nw.from_native(given, allow_series=True, pass_through=True)
@@ -163,6 +182,8 @@ class Source:
 def _foreign_column(name: str, series: Any) -> Column:
     """A polars or Arrow column. Its own library codes the labels, with no Python object a row."""
     kind = series.dtype
+    if kind in (nw.Int128, nw.UInt128):
+        return Column(name, pd.Series(series.to_list(), dtype=object))
     if kind.is_integer() and series.null_count():
         # By way of floats, long identifiers would lose their last digits.
         numbers, absent = series.fill_null(0).to_numpy(), series.is_null().to_numpy()

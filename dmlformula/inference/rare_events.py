@@ -4,6 +4,7 @@ A group without events has residuals near zero, and so would seem to be known ex
 leave room for a mean of three (the rule of three), so each group's variance counts at least three.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -27,8 +28,11 @@ def _usual(y: Floats, group: Ints, count: int) -> tuple[Floats, Ints, Ints]:
     return usual, most, np.bincount(group, minlength=count) - most
 
 
-def unseen_variance(y: Floats, group: Ints) -> Floats | None:
-    """Each row's share in the variance of the events that its group lacks; None if none does."""
+def unseen_variance(y: Floats, group: Ints, size: float = 0.0) -> Floats | None:
+    """Each row's share in the variance of the events that its group lacks; None if none does.
+
+    ``size`` is an event's square where ``y`` shows none at all.
+    """
     count = int(group.max()) + 1
     if _usual(y[:_HEAD], group[:_HEAD], count)[2].min() >= EVENTS:
         return None
@@ -36,9 +40,15 @@ def unseen_variance(y: Floats, group: Ints) -> Floats | None:
     variance = np.zeros(count)
     for k in np.flatnonzero((events < EVENTS) & (same >= EVENTS)):
         steps = y[y != usual[k]] - usual[k]
-        size = np.mean(steps**2) if len(steps) else 0.0
-        variance[k] = (EVENTS - events[k]) * size / (same[k] + events[k])
+        square = np.mean(steps**2) if len(steps) else size
+        variance[k] = (EVENTS - events[k]) * square / (same[k] + events[k])
     return variance[group] if variance.any() else None
+
+
+def unseen_in_any(y: Floats, groupings: Iterable[Ints]) -> Floats | None:
+    """The most that each row lacks in any of several ways of grouping the rows."""
+    found = [x for group in groupings if (x := unseen_variance(y, group)) is not None]
+    return np.max(found, axis=0) if found else None
 
 
 def with_rare_events(estimate: Estimate, unseen: Floats | None) -> Estimate:

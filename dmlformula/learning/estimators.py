@@ -73,6 +73,9 @@ def seed_and_limit(model: Any, seed: int) -> None:
             changes["n_jobs"] = 1
         if changes:
             part.set_params(**changes)
+        for name in part if isinstance(part, dict) else ():
+            if str(name).endswith("random_state") and isinstance(part[name], list):
+                part[name] = [seed >> 1 if value is None else value for value in part[name]]
         if hasattr(part, "split") and getattr(part, "random_state", 0) is None:
             part.random_state = seed
 
@@ -106,6 +109,8 @@ class _ByCluster:
         self._splitter, self._clusters = splitter, clusters
 
     def split(self, x: Any, y: Any = None, groups: Any = None) -> Any:
+        if np.shape(x)[0] != len(self._clusters):
+            raise LearnerError("only the outermost search or stack can split by groups.")
         return self._splitter.split(x, y, self._clusters)
 
     def get_n_splits(self, x: Any = None, y: Any = None, groups: Any = None) -> int:
@@ -114,9 +119,10 @@ class _ByCluster:
 
 def accept_weights(model: Any) -> None:
     """Have ``sample_weight`` reach every model inside, and every search's scores."""
-    _check_takes_weights(model)
+    if reason := _why_no_weights(model):
+        raise LearnerError(f"it cannot take `weights`, as {reason} has no `sample_weight`.")
     for part in list(parts(model)):
-        if hasattr(part, "steps"):
+        if hasattr(part, "steps") and not _why_no_weights(part):
             part.__class__ = _weighted_pipeline(part.__class__)
 
 
@@ -125,28 +131,26 @@ def _weighted_pipeline(pipeline: Any) -> Any:
     """A search weights its scores only if the weights go by their plain name."""
 
     class WeightedPipeline(pipeline):
-        def fit(self, x: Any, y: Any, sample_weight: Floats | None = None) -> Any:
+        def fit(self, x: Any, y: Any = None, sample_weight: Floats | None = None) -> Any:
             return super().fit(x, y, **{f"{self.steps[-1][0]}__sample_weight": sample_weight})
 
     return WeightedPipeline
 
 
-def _check_takes_weights(model: Any) -> None:
-    model = innermost(model) if hasattr(model, "steps") else model
-    scoring = _settings(model).get("scoring")
-    if inspect.isfunction(scoring) and not _has_weights(scoring):
-        raise LearnerError("it cannot take `weights`, as its `scoring` has no `sample_weight`.")
-    if _has_weights(model.fit):
-        return
-    # An ensemble or a search passes its further arguments on to its members.
+def _why_no_weights(model: Any) -> str:
+    """The first part that weights could not reach, if any."""
+    if hasattr(model, "steps"):
+        return _why_no_weights(model.steps[-1][1])
+    settings = _settings(model)
+    if inspect.isfunction(settings.get("scoring")) and not _has_weights(settings["scoring"]):
+        return "its `scoring`"
+    if not hasattr(model, "fit") or _has_weights(model.fit):
+        return ""
+    # Searches, ensembles and transformed targets pass their further arguments on.
     members = [x for x in parts(model) if x is not model and hasattr(x, "predict")]
-    passes_on = inspect.getfullargspec(inspect.unwrap(model.fit)).varkw is not None
-    if not (members and passes_on):
-        raise LearnerError(
-            f"it cannot take `weights`, as `{type(model).__name__}.fit` has no `sample_weight`."
-        )
-    for member in members:
-        _check_takes_weights(member)
+    if members and settings.keys() & {"refit", "estimators", "regressor"}:
+        return next(filter(None, map(_why_no_weights, members)), "")
+    return f"`{type(model).__name__}.fit`"
 
 
 def _has_weights(function: Any) -> bool:
@@ -176,15 +180,17 @@ def picks_columns(model: Any) -> list[Any]:
 
 def check_keeps_added(model: Any, names: list[str], written: frozenset[str]) -> None:
     """Refuse to drop the lags, means and the like that a model adds to the formula's controls."""
-    from sklearn.compose import ColumnTransformer
+    from sklearn.compose import make_column_transformer
 
     added = [name for name in names if name not in written]
-    for picker in picks_columns(model) if added else ():
-        if picker.remainder != "drop":
-            continue
-        entries = [(k, "passthrough", on) for k, step, on in picker.transformers if step != "drop"]
-        skeleton = ColumnTransformer(entries).set_output(transform="default")
-        positions = skeleton.fit_transform(pd.DataFrame([range(len(names))], columns=names))
+    pickers = picks_columns(model)
+    branches = [step for part in parts(model) for _, step in getattr(part, "transformer_list", ())]
+    keeps_all = any(x.remainder != "drop" for x in pickers) or not all(map(picks_columns, branches))
+    if added and not keeps_all:
+        entries = [(step, on) for x in pickers for _, step, on in x.transformers if step != "drop"]
+        skeleton = make_column_transformer(*(("passthrough", on) for _, on in entries))
+        row = pd.DataFrame([range(len(names))], columns=names)
+        positions = skeleton.set_output(transform="default").fit_transform(row)
         kept = {names[int(j)] for j in np.ravel(positions)}
         unwanted = tuple(f"{name} (" for name in written - kept)
         if lost := [name for name in added if name not in kept and not name.startswith(unwanted)]:

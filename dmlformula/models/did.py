@@ -113,7 +113,8 @@ def _rare_events(design: Design, cell: Cell) -> float:
     if all(len(np.unique(y[group.head])) > EVENTS for group in groups):
         return total
     member = np.select([group.rows for group in groups], range(1, len(groups) + 1))
-    if (unseen := unseen_variance(y, member)) is None:
+    outcomes = design.y if design.layout.outcomes is None else design.layout.outcomes
+    if (unseen := unseen_variance(y, member, np.ptp(outcomes) ** 2)) is None:
         return total
     for group in groups:
         w = group.rows * (1.0 if design.weights is None else design.weights)

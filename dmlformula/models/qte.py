@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Floats
 from ..crossfit import CrossFit, floors
 from ..design import Arms, Design
+from ..design.doubts import FEW_CLUSTERS
 from ..engine import Model, fit_model
 from ..errors import (
     DMLWarning,
@@ -61,24 +62,50 @@ def quantile_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
 
 
 def _check_tails(levels: Floats, design: Design, fit: CrossFit) -> None:
-    """A quantile's error is measured on the rows beyond it."""
-    assert design.arms is not None
-    counts, tails = np.bincount(design.arms.code), np.minimum(levels, 1 - levels)
-    rows, level = counts.min(), levels[tails.argmin()]
-    beyond = rows * tails.min() + 1e-9
+    """A quantile's error is measured on the rows beyond it, which count as weights make them."""
+    arms, level = design.arms, levels[np.minimum(levels, 1 - levels).argmin()]
+    assert arms is not None
+    w = np.ones(design.n) if design.weights is None else design.weights
+    sizes = [_effective(w[arms.rows(arm)]) for arm in (0, 1)]
+    size, label = min(sizes), arms.label(int(np.argmin(sizes)))
+    beyond = size * min(level, 1 - level) + 1e-9
+    rows = "rows" if design.weights is None else "effective rows"
     found = (
-        f"About {beyond:.2g} of the {rows:,} rows with `{design.arms.label(int(counts.argmin()))}` "
-        f"lie beyond the quantile {level:g}"
+        f"About {beyond:.2g} of the {size:,.0f} {rows} with `{label}` lie beyond the quantile "
+        f"{level:g}"
     )
-    if rows >= 2 * FEW_BEYOND:
-        edge = np.ceil(1000 * FEW_BEYOND / rows) / 1000
+    if size >= 2 * FEW_BEYOND:
+        edge = np.ceil(1000 * FEW_BEYOND / size - 1e-9) / 1000
         advice = f"Keep the quantiles from {edge:g} to {1 - edge:g}."
     else:
         advice = "So few rows tell the mean better: see `dml.irm`."
+    # Too few clusters in all have a warning of their own.
+    enough_clusters = min(design.cluster_counts, default=0) >= FEW_CLUSTERS
     if beyond < LEAST_BEYOND:
         raise IdentificationError(f"{found}, too few to give it an error. {advice}")
     if beyond < FEW_BEYOND:
         fit.warnings.append(SmallSampleWarning(f"{found}, so its interval may not cover. {advice}"))
+    elif enough_clusters and (count := _clusters_beyond(level, w, design, arms)) < FEW_BEYOND:
+        fit.warnings.append(
+            SmallSampleWarning(
+                f"In one arm the rows beyond the quantile {level:g} come from about {count:.0f} "
+                "clusters, so its interval may not cover. Keep nearer the median."
+            )
+        )
+
+
+def _effective(weights: Floats) -> float:
+    """How many equal weights would give the same precision (Kish)."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _clusters_beyond(level: float, w: Floats, design: Design, arms: Arms) -> float:
+    counts = []
+    for rows in map(arms.rows, (0, 1)):
+        edge = weighted_quantiles(design.y[rows], w[rows], level)
+        tail = rows & (design.y <= edge if level < 0.5 else design.y >= edge)
+        counts += [_effective(np.bincount(cluster, w * tail)) for cluster in design.clusters]
+    return min(counts)
 
 
 def _nested_propensities(role: str, arms: Arms, fit: CrossFit) -> list[Floats]:

@@ -5,18 +5,20 @@ import pandas as pd
 import pytest
 import sklearn
 from sklearn.base import BaseEstimator
-from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor, make_column_selector
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import (
+    BaggingRegressor,
     RandomForestRegressor,
     StackingClassifier,
     StackingRegressor,
     VotingRegressor,
 )
+from sklearn.feature_selection import RFECV
 from sklearn.linear_model import LassoCV, LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, RandomizedSearchCV
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVR
 from support import assert_same
@@ -41,6 +43,7 @@ def plr(learner, formula="y ~ d | x1 + x2 + x3", data=DATA, **options):
         VotingRegressor([("a", LINE), ("b", LinearRegression())]),
         GridSearchCV(LINE, {"standardscaler__with_std": [True, False]}, cv=2),
         make_pipeline(StandardScaler(), GridSearchCV(LINE, {}, cv=2)),
+        TransformedTargetRegressor(LINE, transformer=make_pipeline(StandardScaler())),
     ],
 )
 def test_weights_reach_the_model_inside(learner, routing):
@@ -67,12 +70,19 @@ def test_a_search_over_a_pipeline_tunes_with_the_weights(routing):
     [
         GridSearchCV(Pipeline([("m", Ridge())]), {"m": [Ridge(), KNeighborsRegressor()]}),
         VotingRegressor([("a", Ridge()), ("b", KNeighborsRegressor())]),
+        RFECV(Ridge()),
         GridSearchCV(Ridge(), {}, scoring=lambda model, x, y: model.score(x, y)),
     ],
 )
 def test_a_part_that_cannot_take_weights_is_refused(learner):
     with pytest.raises(dml.LearnerError, match="cannot take `weights`"):
         plr(learner, weights="w")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_bagging_weights_by_drawing_what_its_members_cannot_weight():
+    bag = BaggingRegressor(make_pipeline(StandardScaler(), KNeighborsRegressor(30)), 3)
+    assert_same(plr(bag, weights="w"), plr("linear", weights="w"), 2)
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
@@ -113,6 +123,7 @@ FOREST = RandomForestRegressor(3, min_samples_leaf=30)
         GridSearchCV(Pipeline([("m", Ridge())]), [{"m": [FOREST]}], cv=KFold(2, shuffle=True)),
         RandomizedSearchCV(Pipeline([("m", Ridge())]), {"m": [FOREST] * 3}, n_iter=1, cv=2),
         VotingRegressor([("a", make_pipeline(FOREST))]),
+        GridSearchCV(FOREST, {"random_state": [None]}, cv=2),
         LinearSVR(random_state=0, max_iter=300, tol=1e-9),
     ],
 )
@@ -175,6 +186,8 @@ def test_columns_that_the_model_adds_are_not_silently_dropped(call):
         with pytest.raises(dml.LearnerError, match=r"`ColumnTransformer` drops `x1 \("):
             call(picking(columns))
     expected = call(LinearRegression())
+    both = make_union(picking(["x1"])[0], StandardScaler())
+    assert_same(call(make_pipeline(both, LinearRegression())), expected, 1e-5)
     assert_same(call(picking(["x1", "x2"], remainder="passthrough")), expected)
     assert_same(call(picking(make_column_selector(pattern="^(?:x|period)"))), expected)
 
