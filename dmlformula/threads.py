@@ -33,7 +33,8 @@ def one_thread(api: str = "blas") -> Any:
 class _ProcessSettings:
     """What belongs to the whole process: the first fit to enter sets it, and the last undoes it.
 
-    Those two fits may run in different threads, so a third thread holds the limit for them.
+    Where there are several threads those two fits may run in different ones, so a further thread
+    holds the limit for them.
     """
 
     def __init__(self) -> None:
@@ -43,10 +44,10 @@ class _ProcessSettings:
         with self._lock:
             if self._fits == 0:
                 with ExitStack() as undo:
-                    holder = undo.enter_context(ThreadPoolExecutor(1))
-                    limit = ExitStack()
-                    undo.callback(holder.submit, limit.close)
-                    holder.submit(lambda: limit.enter_context(one_thread())).result()
+                    if threading.active_count() > 1:
+                        holder, limit = undo.enter_context(ThreadPoolExecutor(1)), ExitStack()
+                        undo.callback(holder.submit, limit.close)
+                        holder.submit(lambda: limit.enter_context(one_thread())).result()
                     undo.enter_context(warnings.catch_warnings())
                     _route_convergence_warnings()
                     self._undo = undo.pop_all()

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ..arrays import Controls, Floats, Ints, Mask
 from ..effects import Effects
@@ -168,7 +169,7 @@ def _whole_units(unit: Ints, rows: Ints) -> bool:
 def _units(design: Design) -> Ints:
     """The levels within which a model compares rows; one for all if it has none."""
     if "unit" in design.panel:
-        return np.unique(design.panel["unit"].codes, return_inverse=True)[1]
+        return pd.factorize(design.panel["unit"].codes)[0]
     return max(large_factors(design).values(), key=np.max, default=np.zeros(design.n, np.int8))
 
 

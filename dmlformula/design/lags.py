@@ -96,18 +96,18 @@ def _lags_of_outcome(design: Design, unit: Ints) -> Iterator[str]:
     # Whole units from all over the data, each with its rows together.
     count = int(unit.max()) + 1
     chosen = np.zeros(count, dtype=bool)
-    chosen[spread_rows(count, max(3, 1_000 * count // design.n))] = True
+    chosen[spread_rows(count, max(3, 400 * count // design.n))] = True
     rows = np.flatnonzero(chosen[unit])
-    rows = rows[np.argsort(unit[rows], kind="stable")][:5_000]
+    rows = rows[np.argsort(unit[rows], kind="stable")][:2_000]
     y, unit = design.y[rows], unit[rows]
     parts = [(x.names, x.dense[rows]) for x in design.by_formula().values()]
     parts += [(design.treatments, design.d[rows]), _variables(design, rows)]
-    for names, columns in parts:
-        # Where the outcome is a growth rate, its lag is the change in the lagged level.
-        changes = np.diff(columns, axis=0, prepend=0.0)
-        found = _ranks_alike(columns, y, unit) | _ranks_alike(changes, y, unit)
-        found |= _made_of_lags(columns, y, unit) | _same_values(columns, y, unit)
-        yield from (names[j] for j in np.flatnonzero(found))
+    names, columns = [x for own, _ in parts for x in own], np.hstack([x for _, x in parts])
+    # Where the outcome is a growth rate, its lag is the change in the lagged level.
+    changes = np.diff(columns, axis=0, prepend=0.0)
+    found = _ranks_alike(np.hstack([columns, changes]), y, unit).reshape(2, -1).any(axis=0)
+    found |= _made_of_lags(columns, y, unit) | _same_values(columns, y, unit)
+    yield from (names[j] for j in np.flatnonzero(found))
 
 
 def _variables(design: Design, rows: Ints) -> tuple[tuple[str, ...], Floats]:

@@ -44,7 +44,7 @@ class Source:
                 )
             self._frame, self.index = frame.clone().to_native(), pd.RangeIndex(len(frame))
             headers = frame.columns
-            self._sample = nw.from_native(self._frame)[self._sampled()]
+            self._sample = frame[self._sampled()]
         self.names = [str(header).strip().lstrip("\ufeff") for header in headers]
         self._headers = headers
         self._positions: dict[str, list[int]] = {}

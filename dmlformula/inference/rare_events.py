@@ -34,7 +34,10 @@ def unseen_variance(y: Floats, group: Ints, size: float = 0.0) -> Floats | None:
     ``size`` is an event's square where ``y`` shows none at all.
     """
     count = int(group.max()) + 1
-    if _usual(y[:_HEAD], group[:_HEAD], count)[2].min() >= EVENTS:
+    # The first rows settle it for nearly all data.
+    head, sizes = y[:_HEAD], np.bincount(group[:_HEAD], minlength=count)
+    ties = len(head) - len(np.unique(head))
+    if sizes.min() - ties > EVENTS or _usual(head, group[:_HEAD], count)[2].min() >= EVENTS:
         return None
     usual, same, events = _usual(y, group, count)
     variance = np.zeros(count)

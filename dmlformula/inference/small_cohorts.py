@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Mask
+from ..arrays import Floats, Ints, Mask
 from ..design import Design
 from ..design.cohorts import Cell
 from ..scores import Joint
-from .covariance import Dependence
+from .covariance import cluster_sums
 
 _DF_EACH = 4
 """For joint inference a cohort borrows until it has this many degrees of freedom for each cell."""
@@ -46,6 +46,18 @@ def _shares(design: Design, cell: Cell, known: dict[int, tuple[float, float]]) -
     return _Shares(own.sum(), hidden.sum(), hidden[small].sum(), compared.sum(), *df)
 
 
+def _sums_by_side(design: Design, influence: Floats, cohorts: Ints) -> tuple[Floats, Floats]:
+    """Each cell's error by cluster: the part from its own cohort, and that from the others."""
+    own = np.where(cohorts[:, None] == design.layout.cohort, influence.T, 0.0)
+    sides = (own, influence.T - own)
+    if design.clusters:
+        sides = (
+            cluster_sums(sides[0].T, design.clusters[0]),
+            cluster_sums(sides[1].T, design.clusters[0]),
+        )
+    return sides[0] / design.n, sides[1] / design.n
+
+
 def borrowed_covariance(design: Design, influence: Floats) -> tuple[Floats, Joint | None]:
     """What to add to the cells' covariance, and for joint inference what to add to that sum.
 
@@ -53,24 +65,26 @@ def borrowed_covariance(design: Design, influence: Floats) -> tuple[Floats, Join
     fewer units than cells show no variance at all in some directions. There each cohort's own
     covariance is mixed with the comparison group's, scaled up if the cohort is the noisier.
     """
-    layout, dependence = design.layout, Dependence(design.clusters[:1])
+    layout = design.layout
     known: dict[int, tuple[float, float]] = {}
     cells, count = layout.cells, len(layout.cells)
     shares = np.array([_shares(design, cell, known) for cell in cells])
     cohorts, before = np.array([cell.cohort for cell in cells]), np.array(layout.axes["pre"]) == 1
     borrowed, lent, own_noise = np.zeros((3, count, count))
-    mixed, compared_share, compared_df = influence.copy(order="F"), np.zeros(count), shares[:, 5]
+    compared_share, compared_df, kept = np.zeros(count), shares[:, 5], np.zeros(count)
+    own_sums, other_sums = _sums_by_side(design, influence, cohorts)
+    own_own, own_other = own_sums @ own_sums.T, own_sums @ other_sums.T
     for g in np.unique(cohorts):
-        own, members = np.flatnonzero(cohorts == g), (layout.cohort == g)[:, None]
+        own = np.flatnonzero(cohorts == g)
         block, s = np.ix_(own, own), _Shares(*shares[own].T)
-        theirs = dependence.covariance(influence[:, own] * ~members)
+        theirs = other_sums[own] @ other_sums[own].T
         per_unit = theirs / np.sqrt(np.outer(s.compared, s.compared))
         borrowed[block] = per_unit * np.sqrt(np.outer(s.hidden_in_small, s.hidden_in_small))
 
         df = np.min(s.own_df)
         weight = df / np.clip(_DF_EACH * len(own), df, df + np.min(s.compared_df) + 1e-9)
         unbiased = s.own / np.where(s.own - s.hidden > 1e-9, s.own - s.hidden, np.inf)
-        shown = np.diag(dependence.covariance(influence[:, own] * members)) * unbiased
+        shown = np.diag(own_own)[own] * unbiased
         expected = np.diag(per_unit) * s.own
         # Effects that vary between units add to the cells after the treatment alone.
         for side in (before[own], ~before[own]):
@@ -82,7 +96,7 @@ def borrowed_covariance(design: Design, influence: Floats) -> tuple[Floats, Join
             (1 - weight) * expected / np.where(np.diag(theirs), np.diag(theirs), np.inf)
         )
         lent[block] = theirs * np.outer(scale, scale)
-        mixed[np.ix_(members[:, 0], own)] *= np.sqrt(weight * unbiased)
+        kept[own] = np.sqrt(weight * unbiased)
 
         total = weight * expected + np.diag(lent[block]) + np.diag(theirs) + 1e-300
         # Where the comparison group shows nothing, the cohort's own variance is all there is.
@@ -95,6 +109,6 @@ def borrowed_covariance(design: Design, influence: Floats) -> tuple[Floats, Join
         return borrowed, None
     across = compared_share / np.sqrt(np.maximum(compared_df, 1))
     noise = np.where(cohorts[:, None] == cohorts, own_noise, np.outer(across, across))
-    every_way = Dependence(design.clusters)
-    change = every_way.covariance(mixed) + lent - every_way.covariance(influence) - borrowed
+    cross = (kept - 1)[:, None] * own_other
+    change = (np.outer(kept, kept) - 1) * own_own + cross + cross.T + lent - borrowed
     return borrowed, Joint(change, noise)
