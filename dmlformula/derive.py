@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Floats, Ints, crossed, is_dummy, partitions
+from .arrays import Floats, Ints, is_dummy, partitions
 from .caller import warn_caller
 from .crossfit import CrossFit
 from .design import Design
@@ -74,7 +74,7 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
         if effects is None and run.can_refit:
             run = run.on(with_moderators(by, run.design))
             record = _refitted(record, run)
-    if by.are_groups and (strengths := _first_stages(run, by)):
+    if by.groups is not None and (strengths := _first_stages(run, by)):
         shown = "; ".join(f"{f:,.1f}" for f in strengths.values())
         notes.append(f"First-stage F by group: {shown}.")
         found += _weak_groups(strengths)
@@ -95,7 +95,7 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
         record,
         run,
         function,
-        f"{'by' if by.are_groups else 'as a function of'} {by.label}",
+        f"{'as a function of' if by.groups is None else 'by'} {by.label}",
         found,
         nobs=record.nobs - absent,
         n_missing=record.n_missing + absent,
@@ -115,11 +115,11 @@ def _refitted(record: Record, run: Run) -> Record:
 
 def _cells(design: Design, by: Moderators) -> Iterator[Ints]:
     """The arms within the groups, or within those that a basis's dummies mark."""
-    if by.are_groups:
-        groupings = [(by.columns @ np.arange(1, len(by.names) + 1)).astype(int)]
-    else:
-        groupings = partitions(by.columns[:, [is_dummy(column) for column in by.columns.T]])
-    return (crossed(arms, groups) for arms in design.assigned for groups in groupings)
+    dummies = [by.groups is None and is_dummy(column) for column in by.columns.T]
+    groupings = partitions(by.columns[:, dummies]) if by.groups is None else [by.groups]
+    for arms in design.assigned:
+        for groups in groupings:
+            yield groups.astype(np.int32) * (int(arms.max()) + 1) + arms
 
 
 def _projected(by: Moderators, unseen: Floats | None, estimate: Estimate) -> Estimate:

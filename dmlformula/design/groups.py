@@ -86,7 +86,7 @@ def find_groups(design: Design, by: Any, scope: Mapping[str, Any]) -> Moderators
         levels = _level_names(name, list(labels.categories))
         names = [f"{outer}{':' * bool(outer)}{level}" for outer in names for level in levels]
     check_size("groups", design.n, len(names), design.n * len(names))
-    group = np.full(design.n, -1, dtype=np.int8)
+    group = np.full(design.n, len(names), dtype=np.int8)
     group[present] = code
     dummies = group == np.arange(len(names))[:, None]
     found = [_check_group(design, name, rows) for name, rows in zip(names, dummies, strict=True)]
@@ -96,7 +96,7 @@ def find_groups(design: Design, by: Any, scope: Mapping[str, Any]) -> Moderators
         dummies.astype(float).T,
         present,
         any_outside(design, columns),
-        are_groups=True,
+        groups=group,
         notes=(_sizes(design, dummies),),
         warnings=tuple(filter(None, found))[:1],
     )

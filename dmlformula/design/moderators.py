@@ -30,7 +30,8 @@ class Moderators:
     columns: Floats
     present: Mask
     outside: bool
-    are_groups: bool = False
+    groups: Ints | None = None
+    """If the columns are the dummies of groups, each row's; rows without one come last."""
     notes: tuple[str, ...] = ()
     warnings: tuple[DMLWarning, ...] = ()
 

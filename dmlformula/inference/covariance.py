@@ -47,15 +47,10 @@ class Dependence:
         return np.asarray(total) / len(influence) ** 2
 
 
-def cluster_sums(influence: Floats, cluster: Ints) -> Floats:
-    """(k, clusters), scaled so that their cross-products have the usual factor G/(G − 1)."""
-    sums = np.array([np.bincount(cluster, column) for column in influence.T])
-    return sums * np.sqrt(sums.shape[1] / (sums.shape[1] - 1))
-
-
 def _clustered(influence: Floats, cluster: Ints) -> Floats:
-    sums = cluster_sums(influence, cluster)
-    return sums @ sums.T
+    sums = np.array([np.bincount(cluster, column) for column in influence.T])
+    count = sums.shape[1]
+    return count / (count - 1) * (sums @ sums.T)
 
 
 def _two_way(first: Floats, second: Floats, both: Floats) -> Floats:

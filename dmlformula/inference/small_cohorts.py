@@ -8,7 +8,6 @@ from ..arrays import Floats, Ints, Mask
 from ..design import Design
 from ..design.cohorts import Cell
 from ..scores import Joint
-from .covariance import cluster_sums
 
 _DF_EACH = 4
 """For joint inference a cohort borrows until it has this many degrees of freedom for each cell."""
@@ -48,14 +47,20 @@ def _shares(design: Design, cell: Cell, known: dict[int, tuple[float, float]]) -
 
 def _sums_by_side(design: Design, influence: Floats, cohorts: Ints) -> tuple[Floats, Floats]:
     """Each cell's error by cluster: the part from its own cohort, and that from the others."""
-    own = np.where(cohorts[:, None] == design.layout.cohort, influence.T, 0.0)
-    sides = (own, influence.T - own)
-    if design.clusters:
-        sides = (
-            cluster_sums(sides[0].T, design.clusters[0]),
-            cluster_sums(sides[1].T, design.clusters[0]),
-        )
-    return sides[0] / design.n, sides[1] / design.n
+    cluster = design.clusters[0] if design.clusters else None
+    count = design.cluster_counts[0] if design.clusters else design.n
+    own, other = np.zeros((2, len(cohorts), count))
+    for g in np.unique(cohorts):
+        members = np.flatnonzero(design.layout.cohort == g)
+        at = members if cluster is None else cluster[members]
+        for j in np.flatnonzero(cohorts == g):
+            column = influence[:, j]
+            own[j] = np.bincount(at, column[members], count)
+            other[j] = column if cluster is None else np.bincount(cluster, column)
+    other -= own
+    # The scale of ``Dependence.covariance``.
+    scale = np.sqrt(1 if cluster is None else count / (count - 1)) / design.n
+    return np.multiply(own, scale, out=own), np.multiply(other, scale, out=other)
 
 
 def borrowed_covariance(design: Design, influence: Floats) -> tuple[Floats, Joint | None]:
