@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor, make_column_selector
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import (
@@ -82,6 +82,10 @@ def test_a_part_that_cannot_take_weights_is_refused(learner):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_bagging_weights_by_drawing_what_its_members_cannot_weight():
     bag = BaggingRegressor(make_pipeline(StandardScaler(), KNeighborsRegressor(30)), 3)
+    try:
+        clone(bag).fit(DATA[["x1"]], DATA.y, sample_weight=DATA.w)
+    except ValueError:
+        pytest.skip("this scikit-learn's bagging hands its weights to its members")
     assert_same(plr(bag, weights="w"), plr("linear", weights="w"), 2)
 
 
