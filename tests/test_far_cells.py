@@ -94,6 +94,13 @@ def test_a_far_cell_in_a_moderator_moves_no_slope(quiet):
     assert "all but decides" in str(dml.irm("y ~ d | x2", slipped, **options).cate("x1").warnings)
 
 
+@pytest.mark.parametrize("row", [0, 2, 4, 6])
+def test_one_periods_slip_in_a_units_constant_control(row, quiet):
+    data = SETS.make_did(800, 2, 3).assign(y=lambda f: f.y + 2 * f.x1 * f.time)
+    slipped = miscoded(data, [row], 9999)
+    assert_same(*(dml.did(f"y ~ d | {X}", x, **PANEL, n_rep=1) for x in (slipped, data)))
+
+
 def test_a_skewed_controls_ordinary_gap_changes_nothing():
     x, v, u = np.random.default_rng(0).standard_normal((3, 1000))
     x[0] = 3.8 * np.abs(x).max()

@@ -203,7 +203,7 @@ def _far_in_variables(design: Design, x: Controls, most: int) -> dict[int, Far]:
 
 
 def _best_reading(design: Design, dense: Floats, far: dict[int, Far], unit: Ints) -> Floats:
-    """The controls, with far cells as they stand, at the edge of the others, or at their median.
+    """The controls, with far cells as they stand, at the others' edge, or at the unit's median.
 
     A row, or in a panel a unit, gets the reading under which a regression on the other rows best
     predicts its outcome, treatments and instruments.
@@ -221,7 +221,9 @@ def _best_reading(design: Design, dense: Floats, far: dict[int, Far], unit: Ints
     readings = np.stack([dense[np.ix_(rows, used)]] * 3)
     for j, cells in far.items():
         at = np.searchsorted(rows, cells.rows), np.searchsorted(used, j)
-        readings[1][at], readings[2][at] = readings[0][at].clip(cells.low, cells.high), cells.median
+        readings[1][at] = readings[0][at].clip(cells.low, cells.high)
+        rest = pd.Series(readings[0][:, at[1]]).mask(np.isin(rows, cells.rows))
+        readings[2][at] = rest.groupby(unit[rows]).transform("median").fillna(cells.median)[at[0]]
     # A product with the far cell would bear out any value.
     plain = [name not in design.products for name in (*design.treatments, *design.instruments)]
     targets = np.column_stack([design.y[rows], design.d[rows], design.z[rows]])[:, [True, *plain]]
@@ -250,10 +252,14 @@ def _errors(readings: Floats, targets: Floats, is_far: Mask, unit: Ints) -> Floa
     wholly_far = np.bincount(unit, ~is_far)[unit[is_far]] == 0
     if wholly_far.any():
         shifts[:, wholly_far] = [absorb(r - readings[1])[is_far][wholly_far] for r in readings]
-    scale = np.linalg.norm(x[~is_far], axis=0)
-    scale[scale == 0] = np.inf
-    coef = np.linalg.lstsq(x[~is_far] / scale, left[~is_far], rcond=1e-8)[0] / scale[:, None]
-    spread = (left - x @ coef)[~is_far].std(axis=0) + 1e-6 * targets.std(axis=0) + 1e-300
+    # A far row moves its unit's mean, and with it the unit's other rows: none may teach the line.
+    others = ~np.isin(unit, unit[is_far])
+    others = others if others.any() else ~is_far
+    scale = np.linalg.norm(x[others], axis=0)
+    # What is left of a control that never changes within units is rounding.
+    scale[scale <= 1e-9 * np.linalg.norm(readings[1], axis=0)] = np.inf
+    coef = np.linalg.lstsq(x[others] / scale, left[others], rcond=1e-8)[0] / scale[:, None]
+    spread = (left - x @ coef)[others].std(axis=0) + 1e-6 * targets.std(axis=0) + 1e-300
     fitted = (targets - left)[is_far] + (x[is_far] + shifts) @ coef
     # A target of two values cannot follow a line beyond them.
     low, high = targets.min(axis=0), targets.max(axis=0)
