@@ -42,6 +42,11 @@ def is_dummy(values: Floats) -> bool:
     return all(((part == 0) | (part == 1)).all() for part in (values[:100], values))
 
 
+def effective_size(weights: Floats) -> float:
+    """How many equal weights would give the same precision (Kish)."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
 def varies_within(codes: Ints, values: Any) -> Mask:
     """For each level of a factor, whether its rows differ in some values."""
     one = np.empty(int(codes.max()) + 1, dtype=values.dtype)

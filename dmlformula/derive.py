@@ -115,8 +115,10 @@ def _refitted(record: Record, run: Run) -> Record:
 
 def _cells(design: Design, by: Moderators) -> Iterator[Ints]:
     """The arms within the groups, or within those that a basis's dummies mark."""
-    dummies = [by.groups is None and is_dummy(column) for column in by.columns.T]
-    groupings = partitions(by.columns[:, dummies]) if by.groups is None else [by.groups]
+    if by.groups is None:
+        groupings = partitions(by.columns[:, [is_dummy(column) for column in by.columns.T]])
+    else:
+        groupings = [by.groups]
     for arms in design.assigned:
         for groups in groupings:
             yield groups.astype(np.int32) * (int(arms.max()) + 1) + arms

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Floats, Mask
+from .arrays import Floats, Mask, is_dummy
 from .errors import DataError
 from .learning.base import Complaint, Kind, Member
 
@@ -65,7 +65,7 @@ def probability_of(role: str, target: Any, **details: Any) -> Request:
     For a probability that the score divides by, see ``CrossFit.propensities``.
     """
     target = np.asarray(target, dtype=float)
-    if not ((target == 0) | (target == 1)).all():
+    if not is_dummy(target):
         raise DataError(f"A probability needs a 0/1 target, and that of the {role} is not.")
     return Request(role, target, "probability", **details)
 

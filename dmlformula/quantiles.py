@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from .arrays import Floats
+from .arrays import Floats, effective_size
 from .errors import IdentificationError
 from .scores import Estimate, current_sample
 
@@ -42,7 +42,7 @@ def solve_quantiles(
         return -offsets[rows].sum(axis=0) / (weights[rows].sum() or np.inf)
 
     params = sample.solve(lambda rows: weighted_quantiles(y[rows], weights[rows], levels(rows)))
-    size = max(2.0, weights.sum() ** 2 / (weights @ weights))
+    size = max(2.0, effective_size(weights))
     level = np.clip(levels(slice(None)), 0.5 / size, 1 - 0.5 / size)
     z = ndtri(level)
     width = (1.96**2 / size * 1.5 * np.exp(-(z**2)) / (2 * np.pi) / (2 * z**2 + 1)) ** (1 / 3)

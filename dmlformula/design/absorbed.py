@@ -45,7 +45,7 @@ def with_fixed_effects(design: Design) -> Design:
     for codes in large.values():
         design = design.warning(*check_lagged_outcome(design, codes, differenced=False))
     effects = Effects(list(finest.values()), design.weights)
-    dummies = {column for name in design.levels for column in design.factors[name].columns}
+    dummies = _dummies(design, design.levels)
     roles = effects.absorb(np.vstack([design.y, design.d.T, design.z.T]).T)
     within, variables = {}, dict(design.control_variables)
     for formula, x in design.by_formula().items():
@@ -72,9 +72,13 @@ def with_fixed_effects(design: Design) -> Design:
     return absorbed
 
 
+def _dummies(design: Design, factors: Iterable[str]) -> set[str]:
+    return {column for name in factors for column in design.factors[name].columns}
+
+
 def without_dummies(design: Design, factors: Iterable[str], x: Controls) -> Controls:
     """Some controls, less the columns of some factors."""
-    dummies = {column for name in factors for column in design.factors[name].columns}
+    dummies = _dummies(design, factors)
     kept = np.array([name not in dummies for name in x.names], dtype=bool)
     return x if kept.all() else x.select(kept)
 

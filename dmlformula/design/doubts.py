@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, effective_size
 from ..errors import (
     ClusterWarning,
     DataWarning,
@@ -100,7 +100,7 @@ def _thin_levels(design: Design, absorbs: bool) -> Iterator[DMLWarning]:
 
 def _heavy_weights(design: Design) -> Iterator[DMLWarning]:
     if design.weights is not None:
-        effective = design.n**2 / (design.weights @ design.weights)
+        effective = effective_size(design.weights)
         if effective < min(FEW_CLUSTERS, design.n / 10):
             yield SmallSampleWarning(
                 f"The weights `{design.weights_name}` are so uneven that {design.n:,} rows count "

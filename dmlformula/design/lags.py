@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from ..arrays import Floats, Ints, crossed
 from ..errors import DMLWarning, FormulaError, IdentificationError, SmallSampleWarning
@@ -139,8 +138,8 @@ def _ranks_alike(columns: Floats, y: Floats, unit: Ints) -> Floats:
         now = np.arange(max(lag, 0), len(y) + min(lag, 0))
         now = now[unit[now] == unit[now - lag]]
         if len(now) >= 30:
-            ranks = rankdata(np.column_stack([y[now - lag], y[now], columns[now]]), axis=0)
-            ranks -= ranks.mean(axis=0)
+            values = pd.DataFrame(np.column_stack([y[now - lag], y[now], columns[now]]))
+            ranks = values.rank().to_numpy() - (len(now) + 1) / 2
             ranks /= np.linalg.norm(ranks, axis=0) + 1e-300
             from_lag, from_own = 1 - np.abs(ranks[:, :2].T @ ranks[:, 2:])
             found |= (from_lag < _CLOSER * from_own) & (from_own > 1e-9)

@@ -187,8 +187,8 @@ def check_keeps_added(model: Any, names: list[str], written: frozenset[str]) -> 
     branches = [step for part in parts(model) for _, step in getattr(part, "transformer_list", ())]
     keeps_all = any(x.remainder != "drop" for x in pickers) or not all(map(picks_columns, branches))
     if added and not keeps_all:
-        entries = [(step, on) for x in pickers for _, step, on in x.transformers if step != "drop"]
-        skeleton = make_column_transformer(*(("passthrough", on) for _, on in entries))
+        picked = [on for x in pickers for _, step, on in x.transformers if step != "drop"]
+        skeleton = make_column_transformer(*(("passthrough", on) for on in picked))
         row = pd.DataFrame([range(len(names))], columns=names)
         positions = skeleton.set_output(transform="default").fit_transform(row)
         kept = {names[int(j)] for j in np.ravel(positions)}

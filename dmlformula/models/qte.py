@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, effective_size
 from ..crossfit import CrossFit, floors
 from ..design import Arms, Design
 from ..design.doubts import FEW_CLUSTERS
@@ -66,7 +66,7 @@ def _check_tails(levels: Floats, design: Design, fit: CrossFit) -> None:
     arms, level = design.arms, levels[np.minimum(levels, 1 - levels).argmin()]
     assert arms is not None
     w = np.ones(design.n) if design.weights is None else design.weights
-    sizes = [_effective(w[arms.rows(arm)]) for arm in (0, 1)]
+    sizes = [effective_size(w[arms.rows(arm)]) for arm in (0, 1)]
     size, label = min(sizes), arms.label(int(np.argmin(sizes)))
     beyond = size * min(level, 1 - level) + 1e-9
     rows = "rows" if design.weights is None else "effective rows"
@@ -94,17 +94,12 @@ def _check_tails(levels: Floats, design: Design, fit: CrossFit) -> None:
         )
 
 
-def _effective(weights: Floats) -> float:
-    """How many equal weights would give the same precision (Kish)."""
-    return float(weights.sum() ** 2 / (weights @ weights))
-
-
 def _clusters_beyond(level: float, w: Floats, design: Design, arms: Arms) -> float:
     counts = []
     for rows in map(arms.rows, (0, 1)):
         edge = weighted_quantiles(design.y[rows], w[rows], level)
         tail = rows & (design.y <= edge if level < 0.5 else design.y >= edge)
-        counts += [_effective(np.bincount(cluster, w * tail)) for cluster in design.clusters]
+        counts += [effective_size(np.bincount(cluster, w * tail)) for cluster in design.clusters]
     return min(counts)
 
 
