@@ -193,3 +193,15 @@ def test_a_small_arm_without_events(model):
 
     assert np.mean([rejects(seed, 0.015) for seed in range(100)]) <= 0.08
     assert np.mean([rejects(seed, 0.12) for seed in range(20)]) >= 0.8
+
+
+def test_a_second_way_of_clustering_does_not_hide_that_groups_rest_on_few_clusters():
+    rng = np.random.default_rng(0)
+    state, year = np.divmod(np.arange(20 * 15 * 4) // 4, 15)
+    data = {"y": rng.standard_normal(len(state)), "d": rng.standard_normal(len(state))}
+    data |= {"state": state, "year": year}
+    fit = dml.plr("y ~ d | 1", data, cluster=["state", "year"], n_rep=1)
+    groups = fit.gate(state % 5)
+    band = groups.conf_int(joint=True)
+    # Each group has four states, and so at most three degrees of freedom, whatever the years.
+    assert ((band[1] - groups.params) / groups.bse > stats.t.ppf(1 - 0.05 / 5, 3)).all()

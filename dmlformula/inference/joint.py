@@ -14,15 +14,21 @@ from ..scores import Estimate, Joint, Sample, loadings
 
 
 def cluster_noise(estimate: Estimate, sample: Sample, clusters: Sequence[Ints]) -> Floats | None:
-    """``Joint.noise``, from each cluster's share in each variance if all rows were as noisy."""
+    """``Joint.noise``, from each cluster's share in each variance if all rows were as noisy.
+
+    Of two ways, the noisier counts: a group may span all the years and yet hold few of the states.
+    """
     count = len(estimate.params)
     if not clusters or count == 1 or not estimate.moments:
         return None
-    coarser = min(clusters, key=np.max)
     columns = [column for moment in estimate.moments for column in loadings(moment, sample).T]
     if len(columns) < count:
         return None
-    shares = np.array([np.bincount(coarser, column**2) for column in columns[:count]])
+    return np.max([_noise(columns[:count], cluster) for cluster in clusters], axis=0)
+
+
+def _noise(columns: Sequence[Floats], cluster: Ints) -> Floats:
+    shares = np.array([np.bincount(cluster, column**2) for column in columns])
     shares = shares / shares.sum(axis=1, keepdims=True)
     overlap = shares @ shares.T
     # The estimate takes one degree of freedom from its own clusters.
