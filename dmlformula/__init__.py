@@ -1,10 +1,9 @@
 """Double/debiased machine learning with a formula interface."""
 
 from . import datasets
-from .comparison import Comparison, compare
-from .crossfit import CrossFit
-from .design import Design
-from .engine import estimate
+from .crossfit.crossfit import CrossFit
+from .crossfit.requests import mean_of, probability_of
+from .data.design import Design
 from .errors import (
     ClusterWarning,
     DataError,
@@ -21,6 +20,8 @@ from .errors import (
     StabilityWarning,
     WeakInstrumentWarning,
 )
+from .estimation.estimate import Estimate
+from .estimation.solvers import solve_linear, solve_nonlinear
 from .learning.base import Job, Learner
 from .learning.composite import Best, Stack, with_controls
 from .learning.linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
@@ -28,18 +29,19 @@ from .learning.network import NeuralNet
 from .learning.registry import learners, register_learner
 from .learning.simple import Known, Mean
 from .learning.trees import Boosting, Forest, Tree
-from .models.did import did
+from .models.compare import compare
+from .models.custom import estimate
+from .models.did.score import did
 from .models.iivm import iivm
 from .models.irm import irm
 from .models.pliv import pliv
 from .models.plpr import plpr
 from .models.plr import plr
 from .models.qte import qte
-from .nuisances import mean_of, probability_of
 from .report.tables import Table, table
-from .results import AggregateResults, ConditionalResults, Results, load
-from .scores import Estimate, solve_linear, solve_nonlinear
-from .sensitivity import Sensitivity
+from .results.comparison import Comparison
+from .results.results import AggregateResults, ConditionalResults, Results, load
+from .results.sensitivity import Sensitivity
 
 __version__ = "0.1.0"
 

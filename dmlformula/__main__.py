@@ -1,6 +1,7 @@
 """``python -m dmlformula`` fits the README's example, to show that the installation works."""
 
-from . import datasets, plr
+from . import datasets
+from .models.plr import plr
 
 if __name__ == "__main__":
     data = datasets.load_401k()

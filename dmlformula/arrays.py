@@ -1,23 +1,15 @@
-"""Array type names, codes of factors, and the matrix of controls that learners receive."""
+"""Names for the types of arrays, and small operations on codes and columns."""
 
-import threading
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from functools import reduce
-from typing import Any, TypeVar
+from functools import lru_cache, reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csc_array
 
 # Shapes and dtypes are given where an array is declared; the aliases only say what it holds.
 Floats = np.ndarray[Any, Any]
 Ints = np.ndarray[Any, Any]
 Mask = np.ndarray[Any, Any]
-
-T = TypeVar("T")
-
-_DERIVING = threading.RLock()
 
 
 def crossed(first: Ints, second: Ints) -> Ints:
@@ -54,54 +46,32 @@ def varies_within(codes: Ints, values: Any) -> Mask:
     return np.bincount(codes, one[codes] != values) > 0
 
 
-@dataclass(frozen=True, eq=False)
-class Controls:
-    """The expanded controls: finite, in the user's units, without an intercept.
+SAMPLE = 2_000
+"""Checks look at this many rows first, and at all rows only where these leave a doubt."""
 
-    Attributes
-    ----------
-    dense : ndarray
-        ``(n, p)`` float64 in Fortran order. Never written to. It may have no columns.
-    sparse : scipy.sparse.csc_array or None
-        Further columns that are mostly zero: the terms of factors with many levels.
-    names : tuple of str
-        The dense columns' names, then the sparse ones'.
-    """
 
-    dense: Floats
-    sparse: csc_array | None = None
-    names: tuple[str, ...] = ()
-    _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+@lru_cache(maxsize=8)
+def spread_rows(n_rows: int, most: int = SAMPLE) -> Ints:
+    """At most so many rows, in order, drawn alike on every call from all over the data."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """Rows, and dense and sparse columns together."""
-        n, p = self.dense.shape
-        return n, p + (0 if self.sparse is None else self.sparse.shape[1])
 
-    def take(self, rows: Ints) -> "Controls":
-        """Some of the rows; no copy is made of all of them in their order."""
-        if len(rows) == len(self.dense) and np.array_equal(rows, np.arange(len(rows))):
-            return Controls(self.dense, self.sparse, self.names)
-        sparse = None if self.sparse is None else self.sparse[rows]
-        return Controls(self.dense.T.take(rows, axis=1).T, sparse, self.names)
+def standardised(columns: Floats) -> Floats:
+    """Columns centred and of length one; a column that varies only by rounding becomes zero."""
+    centred = columns - columns[0]
+    centred -= centred.mean(axis=0)
+    length = np.sqrt(np.einsum("i...,i...->...", centred, centred))
+    rounding = 1e-15 * np.sqrt(len(columns)) * np.abs(columns[0])
+    centred /= np.where(length > rounding, length, np.inf)
+    return centred
 
-    def select(self, columns: Mask) -> "Controls":
-        """Some of the columns."""
-        dense, rest = np.split(columns, [self.dense.shape[1]])
-        sparse = (
-            self.sparse[:, np.flatnonzero(rest)] if self.sparse is not None and rest.any() else None
-        )
-        names = tuple(name for name, kept in zip(self.names, columns, strict=True) if kept)
-        return Controls(np.asfortranarray(self.dense[:, dense]), sparse, names)
 
-    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Build something from the controls once, for all the learners that ask by this key."""
-        with _DERIVING:
-            if key not in self._derived:
-                self._derived[key] = build()
-            return self._derived[key]
-
-    def forget(self) -> None:
-        """Free what was derived, once a fit is over."""
-        self._derived.clear()
+def row_codes(columns: Floats) -> Floats:
+    """One number for each row, the same for rows that are identical and else almost never."""
+    mixed = np.zeros(len(columns))
+    weights = np.random.default_rng(0).uniform(1, 2, columns.shape[1])
+    for weight, column in zip(weights, columns.T, strict=True):
+        mixed += (column - column[0]) * (weight / (np.ptp(column[:1000]) or abs(column[0]) or 1))
+    return mixed

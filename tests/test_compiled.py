@@ -11,7 +11,7 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 
 import dmlformula as dml
-from dmlformula.learning import jit
+from dmlformula.runtime import jit
 
 OUTER = """
 from .jit import kernel

@@ -11,7 +11,7 @@ from scipy.special import expit
 from support import assert_same
 
 import dmlformula as dml
-from dmlformula.effects import Effects
+from dmlformula.fixed_effects.effects import Effects
 
 
 def firms(count=300, periods=4, strength=3.0, seed=0):

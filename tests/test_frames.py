@@ -132,7 +132,7 @@ def exceedance(limit):
 def test_a_users_score_is_not_run_again_with_other_variables(monkeypatch, quiet):
     limit, data = [0], DATA.assign(high=DATA.d > 0)
     result = dml.estimate(exceedance(limit), "y ~ d | x1 + g", data, learner="linear", n_rep=2)
-    monkeypatch.setattr("dmlformula.run.ROW_BUDGET", 0)
+    monkeypatch.setattr("dmlformula.estimation.engine.ROW_BUDGET", 0)
     unkept = dml.estimate(exceedance(limit), "y ~ d | x1 + g", data, learner="linear", n_rep=2)
     before, influence = result.gate("g"), result.influence(1)
     assert_same(unkept.gate("g"), before, 0)

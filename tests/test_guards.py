@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dmlformula as dml
-from dmlformula.formula import parse_part, term_label
+from dmlformula.formula.parser import parse_part, term_label
 
 QUICK = {"learner": "linear", "n_rep": 1}
 KEYS = {"unit": "state", "time": "year"}
@@ -240,7 +240,7 @@ def test_a_power_has_formulaics_terms_in_its_order(count, order, more):
 
 LIMITED = """
 import resource, numpy as np, pandas as pd, dmlformula as dml
-from dmlformula.formula import parse_part
+from dmlformula.formula.parser import parse_part
 rng = np.random.default_rng(0)
 long = pd.DataFrame(rng.standard_normal((2_100_000, 3)), columns=["y", "d", "x"])
 wide = pd.DataFrame(rng.standard_normal((50, 42))).add_prefix("x")

@@ -18,8 +18,8 @@ from support import fit, survey
 from threadpoolctl import threadpool_info
 
 import dmlformula as dml
-from dmlformula.parallel import map_splits
-from dmlformula.workers import Workers
+from dmlformula.runtime.parallel import map_splits
+from dmlformula.runtime.workers import Workers
 
 DATA = survey(2000)
 MIXED = {
@@ -48,6 +48,31 @@ def test_nested_maps_use_exactly_the_threads_asked_for():
             6,
         ]
     assert len(set(threads)) == 3
+
+
+@pytest.mark.parametrize("options", [{"weights": "w"}, {"method": "dml1"}])
+def test_a_score_that_solves_on_another_thread_cannot_lose_the_sample(options):
+    def estimate(solve):
+        def score(design, fit):
+            u = design.y - fit(dml.mean_of("outcome", design.y))
+            return solve(lambda **more: dml.solve_linear(u, **more).transform(2.0, 1.0), fit)
+
+        data = DATA.assign(w=1 + DATA.x1**2)
+        return dml.estimate(score, "y ~ d | x1", data, learner="linear", **options).bse.item()
+
+    def on_our_threads(solve, fit):
+        together = threading.Barrier(2, timeout=20)
+        with Workers(2) as workers:
+            both = workers.map(lambda _: (together.wait(), solve())[1], range(2))
+        assert (both[0].influence == both[1].influence).all()
+        return both[1]
+
+    right = estimate(lambda solve, fit: solve())
+    assert estimate(on_our_threads) == right
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(dml.OptionError, match=r"sample=fit\.sample"):
+            estimate(lambda solve, fit: pool.submit(solve).result())
+        assert estimate(lambda solve, fit: pool.submit(solve, sample=fit.sample).result()) == right
 
 
 def test_the_first_failure_is_raised_whichever_ends_first():
@@ -115,7 +140,7 @@ def test_a_limit_that_belongs_to_one_thread_is_set_and_undone_in_each(monkeypatc
         seen.append(local.depth)
 
     for module in ("threads", "parallel"):
-        monkeypatch.setattr(f"dmlformula.{module}.one_thread", limit)
+        monkeypatch.setattr(f"dmlformula.runtime.{module}.one_thread", limit)
     map_splits(task, 2, n_jobs=2)
     assert (seen, local.depth) == ([1, 1], 0)
 
@@ -202,11 +227,12 @@ def test_ctrl_c_stops_a_fit_and_leaves_no_worker():
         watchdog = threading.Timer(120, child.kill)
         watchdog.start()
         try:
-            for _ in range(3):
+            # Another library's fit cannot be stopped from outside, but is not waited for.
+            for threads in (1, 1, 2):
                 assert child.stdout.readline() == "started\n"
                 time.sleep(1)
                 child.send_signal(signal.SIGINT)
-                assert child.stdout.readline() == "threads 1\n"
+                assert child.stdout.readline() == f"threads {threads}\n"
         finally:
             watchdog.cancel()
             child.kill()
@@ -219,10 +245,10 @@ def test_the_bar_shows_only_when_asked_for_or_interactive_and_slow(capsys, monke
 
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     assert shown(progress=True)
-    monkeypatch.setattr("dmlformula.parallel.PROGRESS_AFTER", 0)
+    monkeypatch.setattr("dmlformula.runtime.parallel.PROGRESS_AFTER", 0)
     assert not shown()
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert shown()
     assert not shown(progress=False)
-    monkeypatch.setattr("dmlformula.parallel.PROGRESS_AFTER", 1000)
+    monkeypatch.setattr("dmlformula.runtime.parallel.PROGRESS_AFTER", 1000)
     assert not shown()

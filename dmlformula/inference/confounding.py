@@ -12,31 +12,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from ..arrays import Floats
-from ..errors import OptionError
-from ..scores import Estimate, current_sample, solve_linear
 from .splits import combine_each
 
-NOT_OFFERED = (
-    "`sensitivity` is offered for the results of `plr` and `irm` themselves, and not for other "
-    "models, groups, curves or aggregates."
-)
 
-
-def with_scales(estimate: Estimate) -> Estimate:
-    """The k parameters, then σ², then the k values of ν², with their joint influence."""
-    if estimate.representer is None:
-        raise OptionError(NOT_OFFERED)
-    resid, alpha, functional = estimate.representer()
-    scales = [resid**2]
-    for a, m in zip(alpha.T, functional.T, strict=True):
-        # The orthogonal form of E[α²] can be negative when the representer is estimated badly.
-        orthogonal = 2 * m - a**2
-        scales.append(orthogonal if current_sample().mean(orthogonal) > 0 else a**2)
-    stacked = Estimate.stack([estimate, *map(solve_linear, scales)])
-    return stacked.named(*map(str, range(len(stacked.params))))
-
-
-def strength(cf_y: Any, cf_d: Any, rho: Any) -> Any:
+def bias_factor(cf_y: Any, cf_d: Any, rho: Any) -> Any:
     """The factor by which σν bounds the bias."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.abs(rho) * np.sqrt(np.divide(cf_y * cf_d, 1 - cf_d))
@@ -82,7 +61,9 @@ class Bias:
         side = np.copysign(1, null - self.bound(0.0)[0])
 
         def gap(share: float) -> float:
-            return float(side * (null - self.bound(side * strength(share, share, rho))[with_error]))
+            return float(
+                side * (null - self.bound(side * bias_factor(share, share, rho))[with_error])
+            )
 
         almost = 1 - 1e-12
         if gap(0) <= 0 or gap(almost) >= 0:
@@ -90,7 +71,7 @@ class Bias:
         return float(brentq(gap, 0, almost, xtol=1e-12))
 
 
-def gains(long: Floats, short: Floats, j: int) -> tuple[float, float, float, float]:
+def benchmark_strength(long: Floats, short: Floats, j: int) -> tuple[float, float, float, float]:
     """How much some controls matter: cf_y, cf_d, ρ and the shift in θ when they are left out.
 
     ``long`` and ``short`` are the splits' results of ``with_scales`` with and without them.

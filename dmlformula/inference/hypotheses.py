@@ -7,10 +7,9 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import OptionError, quoted
-from ..scores import Joint
 from .covariance import wald
 from .intervals import hotelling_f, t_values, wald_p_value
-from .joint import hotelling_df
+from .joint import Joint, hotelling_df
 
 
 def restrictions(hypotheses: Any, names: Sequence[str]) -> tuple[Floats, Floats]:

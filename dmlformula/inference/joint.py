@@ -6,25 +6,31 @@ law is Hotelling's, with degrees of freedom that match the estimate's noise (Kri
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..scores import Estimate, Joint, Sample, loadings
 
 
-def cluster_noise(estimate: Estimate, sample: Sample, clusters: Sequence[Ints]) -> Floats | None:
+class Joint(NamedTuple):
+    """What joint tests and bands rest on, where the clusters or units are few.
+
+    ``noise`` is (k, k): the entry (j, l) is one over the degrees of freedom with which the
+    covariance of parameters j and l is estimated.
+    """
+
+    covariance: Floats
+    noise: Floats
+
+
+def cluster_noise(loadings: Sequence[Floats], clusters: Sequence[Ints]) -> Floats:
     """``Joint.noise``, from each cluster's share in each variance if all rows were as noisy.
 
-    Of two ways, the noisier counts: a group may span all the years and yet hold few of the states.
+    ``loadings`` holds, for each parameter, how much it rises with each row's outcome. Of two ways
+    of clustering the noisier counts: a group may span all the years and yet hold few of the states.
     """
-    count = len(estimate.params)
-    if not clusters or count == 1 or not estimate.moments:
-        return None
-    columns = [column for moment in estimate.moments for column in loadings(moment, sample).T]
-    if len(columns) < count:
-        return None
-    return np.max([_noise(columns[:count], cluster) for cluster in clusters], axis=0)
+    return np.max([_noise(loadings, cluster) for cluster in clusters], axis=0)
 
 
 def _noise(columns: Sequence[Floats], cluster: Ints) -> Floats:

@@ -5,14 +5,11 @@ leave room for a mean of three (the rule of three), so each group's variance cou
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 
 from ..arrays import Floats, Ints, crossed
-from ..scores import Estimate, current_sample, loadings
 
 EVENTS = 3
 _HEAD = 500
@@ -52,14 +49,3 @@ def unseen_in_any(y: Floats, groupings: Iterable[Ints]) -> Floats | None:
     """The most that each row lacks in any of several ways of grouping the rows."""
     found = [x for group in groupings if (x := unseen_variance(y, group)) is not None]
     return np.max(found, axis=0) if found else None
-
-
-def with_rare_events(estimate: Estimate, unseen: Floats | None) -> Estimate:
-    """Add some rows' unseen variance to an estimate that is linear in the outcome."""
-    if unseen is None or estimate.gains is None:
-        return estimate
-    blocks = []
-    for moment, gain in zip(estimate.moments, estimate.gains(), strict=True):
-        reach = loadings(moment, current_sample()) * (gain * np.sqrt(unseen))[:, None]
-        blocks.append(reach.T @ reach)
-    return replace(estimate, borrowed=estimate.borrowed + block_diag(*blocks))

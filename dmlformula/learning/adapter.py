@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, hstack
 
-from ..arrays import Controls, Floats, Ints
+from ..arrays import Floats, Ints
+from ..data.controls import Controls
 from ..errors import DMLError, LearnerError
-from ..threads import foreign_code
-from ..workers import Workers
+from ..runtime.threads import foreign_code
+from ..runtime.workers import Workers
 from . import estimators
 from .base import Job, Learner, failure, not_probabilities
 

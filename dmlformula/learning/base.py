@@ -8,10 +8,11 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from ..arrays import Controls, Floats, Ints
+from ..arrays import Floats, Ints
+from ..data.controls import Controls
 from ..errors import LearnerError
-from ..folds import Folds
-from ..workers import Workers
+from ..runtime.workers import Workers
+from .folds import Folds
 
 Kind = Literal["mean", "probability"]
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..arrays import Controls, Floats
-from ..workers import Workers
+from ..arrays import Floats
+from ..data.controls import Controls
+from ..runtime.workers import Workers
 from .base import Job, Learner, predict, prepared
 from .linear import QuadraticLasso
 from .trees.members import StackBoosting

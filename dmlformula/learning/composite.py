@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import nnls
 
-from ..arrays import Controls, Floats, Mask
+from ..arrays import Floats, Mask
+from ..data.controls import Controls
 from ..errors import LearnerError
-from ..folds import Folds
-from ..workers import Workers
+from ..runtime.workers import Workers
 from .base import Complaint, Job, Learner, Member, predict, prepared
+from .folds import Folds
 
 NEGLIGIBLE = 0.25
 """Below this weight in a mix, a learner's trouble is not worth a warning."""

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..arrays import Controls, Floats
+from ..arrays import Floats
+from ..data.controls import Controls
 from ..errors import LearnerError, quoted, suggest
 from .adapter import Adapter
 from .base import Learner

@@ -5,14 +5,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ..crossfit import CrossFit
-from ..design import Design
-from ..engine import Model, fit_model
+from ..crossfit.crossfit import CrossFit
+from ..crossfit.requests import probability_of
+from ..data.design import Design
 from ..errors import check_choice
-from ..nuisances import probability_of
+from ..estimation.estimate import Estimate
+from ..estimation.solvers import solve_linear
 from ..options import Shared, with_shared_options
-from ..results import Results
-from ..scores import Estimate, solve_linear
+from ..results.results import Results
+from .model import Model, fit_model
 from .potential import mean_in_arm, signal
 
 ESTIMANDS = {
@@ -47,7 +48,9 @@ def local_effect(estimand: str, design: Design, fit: CrossFit) -> Estimate:
         d=effect(d, m[1], arm=1) - effect(d, m[0], arm=0),
     )
     ones = np.ones(design.n)
-    return estimate.named(gains=lambda: [effect(ones, 0 * y, arm=1) - effect(ones, 0 * y, arm=0)])
+    return estimate.named(
+        outcome_slopes=lambda: [effect(ones, 0 * y, arm=1) - effect(ones, 0 * y, arm=0)]
+    )
 
 
 @with_shared_options

@@ -6,13 +6,14 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..arrays import Floats
-from ..crossfit import CrossFit
-from ..design import Arms, Design
-from ..engine import Model, fit_model
+from ..crossfit.crossfit import CrossFit
+from ..data.design import Arms, Design
 from ..errors import check_choice
+from ..estimation.estimate import Estimate, Representer
+from ..estimation.solvers import solve_linear
 from ..options import Shared, with_shared_options
-from ..results import Results
-from ..scores import Estimate, Representer, solve_linear
+from ..results.results import Results
+from .model import Model, fit_model
 from .plr import residual_representer
 from .potential import mean_in_arm, signal
 
@@ -63,7 +64,10 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
 
     names = [f"{arms.name}[{level}]" for level in arms.levels] if estimand == "apo" else []
     return Estimate.stack(estimates).named(
-        *names, resid=_residual(y, arms, g), representer=representer, gains=lambda: signals(1.0, {})
+        *names,
+        resid=_residual(y, arms, g),
+        representer=representer,
+        outcome_slopes=lambda: signals(1.0, {}),
     )
 
 
@@ -90,7 +94,7 @@ def overlap_effects(design: Design, fit: CrossFit) -> Estimate:
         )
 
     return Estimate.stack(estimates).named(
-        resid=resid, representer=representer, gains=lambda: [1.0] * len(estimates)
+        resid=resid, representer=representer, outcome_slopes=lambda: [1.0] * len(estimates)
     )
 
 

@@ -2,15 +2,16 @@
 
 from typing import Any, Unpack
 
-from ..crossfit import CrossFit
-from ..design import Design
-from ..engine import Model, fit_model
+from ..crossfit.crossfit import CrossFit
+from ..crossfit.requests import mean_of
+from ..data.design import Design
 from ..errors import check_choice
-from ..nuisances import mean_of
+from ..estimation.estimate import Estimate
+from ..estimation.residuals import IV_TYPE, PARTIALLING_OUT, residuals, with_learned_g
+from ..estimation.solvers import solve_linear
 from ..options import Shared, with_shared_options
-from ..residuals import IV_TYPE, PARTIALLING_OUT, residuals, with_learned_g
-from ..results import Results
-from ..scores import Estimate, solve_linear
+from ..results.results import Results
+from .model import Model, fit_model
 
 
 def partialling_out(design: Design, fit: CrossFit) -> Estimate:
@@ -21,7 +22,7 @@ def partialling_out(design: Design, fit: CrossFit) -> Estimate:
         mean_of("treatment", design.d),
         mean_of("instrument", design.z),
     )
-    return solve_linear(y=u, d=v, z=w).named(gains=lambda: [1.0])
+    return solve_linear(y=u, d=v, z=w).named(outcome_slopes=lambda: [1.0])
 
 
 def iv_type(design: Design, fit: CrossFit) -> Estimate:

@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Any, Unpack
 
-from ..crossfit import CrossFit
-from ..design import Design
-from ..design.panel import fixed_effects
-from ..engine import Model, fit_model
+from ..crossfit.crossfit import CrossFit
+from ..data.design import Design
 from ..errors import check_choice
+from ..estimation.estimate import Estimate
+from ..fixed_effects.panel import fixed_effects
 from ..options import Shared, with_shared_options
-from ..results import Results
-from ..scores import Estimate
+from ..results.results import Results
+from .model import Model, fit_model
 from .plr import partialling_out as robinson
 
 APPROACHES = {

@@ -5,22 +5,24 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..arrays import Floats
-from ..crossfit import CrossFit
-from ..design import Design
-from ..design.periods import serial
-from ..engine import Model, fit_model
+from ..crossfit.crossfit import CrossFit
+from ..crossfit.requests import mean_of
+from ..crossfit.sample import current_sample
+from ..data.design import Design
+from ..data.periods import serial
 from ..errors import check_choice
-from ..nuisances import mean_of
+from ..estimation.estimate import Estimate, Representer
+from ..estimation.residuals import IV_TYPE, PARTIALLING_OUT, residuals, with_learned_g
+from ..estimation.solvers import invert, solve_linear
 from ..options import Shared, with_shared_options
-from ..residuals import IV_TYPE, PARTIALLING_OUT, residuals, with_learned_g
-from ..results import Results
-from ..scores import Estimate, Representer, current_sample, invert, solve_linear
+from ..results.results import Results
+from .model import Model, fit_model
 
 
 def partialling_out(design: Design, fit: CrossFit) -> Estimate:
     """Robinson's score: regress the outcome's residual on the treatments'."""
     u, v = residuals(fit, mean_of("outcome", design.y), mean_of("treatment", design.d))
-    estimate = solve_linear(y=u, d=v, z=v).named(gains=lambda: [1.0])
+    estimate = solve_linear(y=u, d=v, z=v).named(outcome_slopes=lambda: [1.0])
     return estimate.named(representer=lambda: residual_representer(estimate.resid, v))
 
 

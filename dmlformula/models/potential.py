@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ..arrays import Floats, Ints
-from ..design import Arms
-from ..nuisances import Request, mean_of
+from ..crossfit.requests import Request, mean_of
+from ..data.design import Arms
 
 
 def mean_in_arm(

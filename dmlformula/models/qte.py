@@ -7,10 +7,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..arrays import Floats, effective_size
-from ..crossfit import CrossFit, floors
-from ..design import Arms, Design
-from ..design.doubts import FEW_CLUSTERS
-from ..engine import Model, fit_model
+from ..crossfit.crossfit import CrossFit, floors
+from ..crossfit.requests import probability_of
+from ..data.checks.sample import FEW_CLUSTERS
+from ..data.design import Arms, Design
 from ..errors import (
     DMLWarning,
     IdentificationError,
@@ -18,13 +18,14 @@ from ..errors import (
     SmallSampleWarning,
     WeakInstrumentWarning,
 )
+from ..estimation.estimate import Estimate
+from ..estimation.quantiles import solve_quantiles, weighted_quantiles
+from ..estimation.solvers import solve_linear
 from ..inference.covariance import Dependence
 from ..inference.instruments import WEAK_F
-from ..nuisances import probability_of
 from ..options import Shared, with_shared_options
-from ..quantiles import solve_quantiles, weighted_quantiles
-from ..results import Results
-from ..scores import Estimate, solve_linear
+from ..results.results import Results
+from .model import Model, fit_model
 from .potential import mean_in_arm, signal
 
 # The rows of an arm beyond a quantile below which it is refused, and below which it is warned of.

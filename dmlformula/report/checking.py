@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
-from ..balance import balance_table, contrast
 from ..errors import OptionError
-from ..record import Record
-from ..run import Run
+from ..estimation.engine import Run
+from ..estimation.record import Record
+from ..postestimation.balance import balance_table, contrast
 from . import plots
 
 BALANCED = 20

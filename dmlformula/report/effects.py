@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..record import Record
+from ..estimation.record import Record
 from . import plots
 from .markup import confidence
 

@@ -13,9 +13,9 @@ import pandas as pd
 from statsmodels.iolib import summary as statsmodels_summary
 from statsmodels.iolib.table import SimpleTable
 
-from .. import first_stage
+from ..estimation.record import Diagnostic, Record
 from ..inference.instruments import WEAK_F
-from ..record import Diagnostic, Record
+from ..postestimation import first_stage
 from .markup import Grid, Report, confidence, formatter
 
 LISTED_CONTROLS = 30

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ..errors import OptionError, check_choice, quoted, suggest
-from ..first_stage import strength
 from ..options import check_whole
+from ..postestimation.first_stage import strength
 from .markup import Grid, Report, escape_latex, formatter, latex_tabular
 
 STARS = (0.1, 0.05, 0.01)

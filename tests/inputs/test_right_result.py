@@ -79,7 +79,7 @@ def test_a_factor_with_many_levels_is_kept_sparse_and_gives_the_dense_result(mon
         fit("plr", data, learner=learner, **options) for learner in ("linear", LinearRegression())
     ]
     assert sparse[0]._run.design.x.sparse.shape == (3000, 149)
-    monkeypatch.setattr("dmlformula.design.matrix.SPARSE_FROM", 1000)
+    monkeypatch.setattr("dmlformula.formula.matrix.SPARSE_FROM", 1000)
     for result in sparse:
         assert_same(result, fit("plr", data, **options), 1e-4)
 

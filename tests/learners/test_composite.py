@@ -205,7 +205,7 @@ def test_derived_results_refit_only_what_the_method_needs(quiet):
 
 def test_splits_past_the_memory_budget_are_refitted_from_the_seed(monkeypatch):
     kept = fit("irm", DATA, learner=dml.Forest(10, 20), n_rep=3)
-    monkeypatch.setattr("dmlformula.run.ROW_BUDGET", 0)
+    monkeypatch.setattr("dmlformula.estimation.engine.ROW_BUDGET", 0)
     dropped = fit("irm", DATA, learner=dml.Forest(10, 20), n_rep=3)
     assert list(dropped._run.stores) == [0]
     pd.testing.assert_frame_equal(dropped.predictions(2), kept.predictions(2), check_exact=True)

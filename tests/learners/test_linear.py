@@ -14,15 +14,15 @@ from scipy.special import expit, ndtri
 from sklearn import linear_model as sk
 from threadpoolctl import threadpool_limits
 
-from dmlformula.arrays import Controls
+from dmlformula.data.controls import Controls
 from dmlformula.errors import LearnerError
-from dmlformula.folds import Folds
 from dmlformula.learning.base import Job
+from dmlformula.learning.folds import Folds
 from dmlformula.learning.linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
 from dmlformula.learning.linear.columns import Columns
-from dmlformula.learning.linear.paths import Source
+from dmlformula.learning.linear.paths import PathFactory
 from dmlformula.learning.linear.solvers import Penalty
-from dmlformula.workers import Workers
+from dmlformula.runtime.workers import Workers
 
 LEARNERS = [Linear(), Lasso(), Ridge(), ElasticNet(), QuadraticLasso(), RLasso(), RLasso(False)]
 every_learner = pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.label)
@@ -381,7 +381,7 @@ def test_a_ridge_on_the_levels_is_the_closed_form(factors, tolerance):
     expected = full[test] @ np.linalg.solve(weighted @ full[train] + penalty, weighted @ y[train])
 
     columns = Columns.of(Controls(np.asfortranarray(x), dummies))
-    source = Source(columns, Job(y[:, None], folds, weights=w), ridge=2.0)
+    source = PathFactory(columns, Job(y[:, None], folds, weights=w), ridge=2.0)
     path = source.training(folds.train[0])(0, np.ones(columns.width))
     found = path.model(Penalty(1e-10)).index(test)
     assert np.sqrt(np.mean((found - expected) ** 2)) < tolerance

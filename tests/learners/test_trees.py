@@ -14,10 +14,10 @@ from sklearn.ensemble import (
 )
 from sklearn.tree import DecisionTreeRegressor
 
-from dmlformula.arrays import Controls
+from dmlformula.data.controls import Controls
 from dmlformula.errors import LearnerError
-from dmlformula.folds import Folds
 from dmlformula.learning.base import Job
+from dmlformula.learning.folds import Folds
 from dmlformula.learning.trees import (
     Boosting,
     Forest,
@@ -29,7 +29,7 @@ from dmlformula.learning.trees import (
     tree,
 )
 from dmlformula.learning.trees.binning import bin_column
-from dmlformula.workers import Workers
+from dmlformula.runtime.workers import Workers
 
 FIXED = Boosting(30, 0.2, early_stopping=False)
 STOPPED = Boosting(60, 0.2)

@@ -8,7 +8,8 @@ Cholesky factor that is updated as columns enter and leave, so conditioning cost
 import numpy as np
 
 from ...arrays import Floats, Ints
-from ..jit import kernel
+from ...runtime.jit import kernel
+from ...runtime.workers import stop_if_cancelled
 
 # Added to a diagonal of order one. It keeps the factor defined when active columns are collinear,
 # and makes copies of a column share their coefficient whichever comes first.
@@ -201,6 +202,7 @@ def solve_path(
     done, space = 0, workspace(p)
     # Enough for every column to enter many times at each penalty; more would be a cycle.
     for _ in range(2 + int(50 * len(l1) * p**3 / _WORK)):
+        stop_if_cancelled()
         done = follow(gram, cross, loadings, l1, l2, coef, out, done, *space)
         if done == len(l1):
             return out, True

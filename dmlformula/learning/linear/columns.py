@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csc_array
 
-from ...arrays import Controls, Floats, Ints
+from ...arrays import Floats, Ints
+from ...data.controls import Controls
 from ...errors import LearnerError
-from ..jit import kernel
+from ...runtime.jit import kernel
 from .active_set import SUMS
 
 PLAIN = -1

@@ -7,8 +7,8 @@ from scipy.sparse import csr_array
 
 from ...arrays import Floats, Ints
 from .bordered import Bordered, Rotated
-from .sample import Sample
 from .solvers import EPSILON, Gram, Penalty, Quadratic, Spectrum
+from .training import TrainingRows
 
 # Up to this many columns, the exact solvers on a dense matrix are also the quickest.
 _DENSE = 300
@@ -26,7 +26,9 @@ class Curvature:
     quadratic : Quadratic
     """
 
-    def __init__(self, sample: Sample, chosen: Ints, weights: Floats, penalty: Penalty) -> None:
+    def __init__(
+        self, sample: TrainingRows, chosen: Ints, weights: Floats, penalty: Penalty
+    ) -> None:
         self.chosen, self.total = chosen, float(weights.sum())
         self._rows, self._columns = sample.rows, sample.columns.only(chosen)
         self._centre, self._inverse = sample.centre[chosen], sample.inverse[chosen]

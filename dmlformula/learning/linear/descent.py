@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...arrays import Floats, Ints
-from ..jit import kernel
+from ...runtime.jit import kernel
 from .active_set import JITTER, SUMS, follow
 
 Rest = tuple[Ints, Ints, Floats, Floats, Floats]

@@ -14,9 +14,9 @@ from scipy.sparse import csr_array, diags_array
 from ...arrays import Floats, Mask
 from ..base import Job
 from .columns import Columns
-from .model import Model, training_cells
+from .model import LinearFit, training_cells
 from .moments import CellMoments, Moments
-from .sample import row_weights
+from .training import row_weights
 
 # Values of the dense columns that are gathered at once.
 _BLOCK = 2**20
@@ -105,7 +105,7 @@ class LevelFit:
             self._held[id(sums)] = self.moments._replace(scatter=scatter)
         return self._held[id(sums)]
 
-    def complete(self, model: Model, target: int) -> Model:
+    def complete(self, model: LinearFit, target: int) -> LinearFit:
         """Give a model of the dense columns the coefficients of the sparse ones."""
         k, u = self._columns.n_dense, np.zeros(len(self._shift))
         u[:k], u[k + target] = -model.coef, 1.0

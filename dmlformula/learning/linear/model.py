@@ -8,9 +8,10 @@ from numbers import Real
 import numpy as np
 from scipy.special import expit
 
-from ...arrays import Controls, Floats, Ints, Mask
+from ...arrays import Floats, Ints, Mask
+from ...data.controls import Controls
 from ...errors import LearnerError
-from ...workers import Workers
+from ...runtime.workers import Workers
 from ..base import Job, Learner
 from .columns import Columns
 
@@ -26,7 +27,7 @@ _SMALL = 50_000
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class LinearFit:
     """level + (X − centre)·coef, in the columns' own units, through the link and into a range."""
 
     columns: Columns
@@ -38,7 +39,7 @@ class Model:
     complaint: str = ""
 
     @classmethod
-    def constant(cls, columns: Columns, value: float) -> "Model":
+    def constant(cls, columns: Columns, value: float) -> "LinearFit":
         """The model of a target that does not vary."""
         return cls(columns, value, np.zeros(columns.width), np.zeros(columns.width))
 
@@ -64,7 +65,7 @@ class Model:
         return index
 
 
-Models = dict[tuple[int, int], Model]
+LinearFits = dict[tuple[int, int], LinearFit]
 """The model of each fold and target."""
 
 
@@ -73,14 +74,14 @@ def training_cells(job: Job) -> Mask:
     return np.logical_or.reduce(job.folds.train[job.folds.tested()])
 
 
-def fit_folds(job: Job, fit: Callable[[int], list[Model]]) -> Models:
+def fit_folds(job: Job, fit: Callable[[int], list[LinearFit]]) -> LinearFits:
     """Call ``fit(fold)``, which fits all the targets, for every fold that has rows to predict."""
     folds = job.folds.tested()
     fitted = zip(folds, job.workers.map(fit, folds), strict=True)
     return {(k, t): model for k, models in fitted for t, model in enumerate(models)}
 
 
-def fit_each(job: Job, fit: Callable[[int, int], Model]) -> Models:
+def fit_each(job: Job, fit: Callable[[int, int], LinearFit]) -> LinearFits:
     """Call ``fit(fold, target)`` for every target of every fold that has rows to predict."""
     keys = [(k, t) for k in job.folds.tested() for t in range(job.targets.shape[1])]
     return dict(zip(keys, job.workers.map(lambda key: fit(*key), keys), strict=True))
@@ -110,10 +111,10 @@ class LinearLearner(Learner):
         return Columns.of(x)
 
     @abstractmethod
-    def models(self, columns: Columns, job: Job) -> Models:
+    def models(self, columns: Columns, job: Job) -> LinearFits:
         """Fit the folds that have rows to predict."""
 
-    def fitted(self, columns: Columns, job: Job) -> Models:
+    def fitted(self, columns: Columns, job: Job) -> LinearFits:
         """The job's models, kept for any other learner that builds on them."""
         key = (self, id(columns))
         if key not in job.done:

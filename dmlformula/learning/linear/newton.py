@@ -3,11 +3,12 @@
 import numpy as np
 
 from ...arrays import Floats, Ints
+from ...runtime.workers import stop_if_cancelled
 from .columns import inverse_spread
 from .curvature import Curvature
-from .model import UNCONVERGED, Model
-from .sample import Sample
+from .model import UNCONVERGED, LinearFit
 from .solvers import Penalty
+from .training import TrainingRows
 
 _MOST_STEPS = 200
 # The last step's squared effect on the fit, relative to the target's variance. What remains after
@@ -48,7 +49,7 @@ class RowFit:
         The weighted mean of each standardised column times the residual.
     """
 
-    def __init__(self, sample: Sample, target: Floats, logistic: bool) -> None:
+    def __init__(self, sample: TrainingRows, target: Floats, logistic: bool) -> None:
         self.sample, self.logistic = sample, logistic
         y = target[sample.rows]
         self._limits = y.min(), y.max()
@@ -88,6 +89,7 @@ class RowFit:
         if self._curvature is None and bound is not None and (np.abs(self.slope) <= bound).all():
             return
         for _ in range(_MOST_STEPS):
+            stop_if_cancelled()
             lax = settled and self.logistic and not exact
             chosen = self._widened(bound, _ROUGH_EXCESS if lax else 1e-10)
             if chosen is None and settled:
@@ -187,18 +189,18 @@ class RowFit:
         coef[curvature.chosen] = curvature.quadratic.refit(slope, coef[curvature.chosen])
         return coef
 
-    def model(self, coef: Floats | None = None) -> Model:
+    def model(self, coef: Floats | None = None) -> LinearFit:
         """The present fit, or that with other coefficients, in the units of the data."""
         sample = self.sample
         if not self.spread:
-            return Model.constant(sample.columns, self.mean)
+            return LinearFit.constant(sample.columns, self.mean)
         level, coef = self._level, (self.coef if coef is None else coef) * sample.inverse
         if not self.logistic:
             level, coef = self.mean + self.spread * level, self.spread * coef
         settings = self.logistic, self._limits, self.complaint
-        return Model(sample.columns, level, sample.centre, coef, *settings)
+        return LinearFit(sample.columns, level, sample.centre, coef, *settings)
 
-    def unpenalised(self) -> Model:
+    def unpenalised(self) -> LinearFit:
         """Fit least squares or the plain logit."""
         if not self.spread:
             return self.model()

@@ -7,12 +7,12 @@ import numpy as np
 from ...arrays import Mask
 from ..base import Job
 from .columns import Columns
-from .model import LinearLearner, Model, Models, fit_folds
+from .model import LinearFit, LinearFits, LinearLearner, fit_folds
 from .moments import CellMoments, Standardised, cell_moments
 from .newton import RowFit
 from .paths import moment_model
-from .sample import Sample
 from .solvers import Spectrum
+from .training import TrainingRows
 
 # An eigenvalue that may be zero, as a share of the largest; the rows that check it; and how far
 # from zero, in standard deviations, an exact relation may leave them.
@@ -36,15 +36,15 @@ class Linear(LinearLearner):
     name = "linear"
     standardises = False
 
-    def models(self, columns: Columns, job: Job) -> Models:
+    def models(self, columns: Columns, job: Job) -> LinearFits:
         """Use the cells' cross-products where they hold enough digits, and the rows otherwise."""
         moments, logistic = cell_moments(columns, job), job.kind == "probability"
 
-        def fit(fold: int) -> list[Model]:
+        def fit(fold: int) -> list[LinearFit]:
             cells = job.folds.train[fold]
             models = moments and _from_moments(columns, job, moments, cells)
             if not models:
-                sample = Sample(columns, job, cells)
+                sample = TrainingRows(columns, job, cells)
                 models = job.workers.map(
                     lambda y: RowFit(sample, y, logistic).unpenalised(), job.targets.T
                 )
@@ -53,7 +53,7 @@ class Linear(LinearLearner):
         return fit_folds(job, fit)
 
 
-def _from_moments(columns: Columns, job: Job, moments: CellMoments, cells: Mask) -> list[Model]:
+def _from_moments(columns: Columns, job: Job, moments: CellMoments, cells: Mask) -> list[LinearFit]:
     """Least squares for each target, or nothing if the columns are ill conditioned."""
     fit = Standardised(moments.pool(cells), columns.width)
     spectrum = Spectrum.of_gram(fit.gram[fit.varying][:, fit.varying])

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...arrays import Floats, Ints, Mask
+from ...runtime.jit import kernel
 from ..base import Job
-from ..jit import kernel
 from .active_set import SUMS, solve_path
 from .columns import Columns
 from .levels import LevelFit, LevelMoments, Sums
-from .model import UNCONVERGED, Model
+from .model import UNCONVERGED, LinearFit
 from .moments import Moments, Standardised, cell_moments
 from .newton import RowFit, log_loss
-from .sample import Sample, row_weights
 from .solvers import Penalty, Spectrum
+from .training import TrainingRows, row_weights
 
 # One confident mistake counts no more than a probability of 1e-5 would.
 _WORST_LOG_LOSS = 11.5
@@ -46,7 +46,7 @@ class Path(ABC):
         """Go on along the path; return the summed losses ``(held-out sets, penalties, blends)``."""
 
     @abstractmethod
-    def model(self, penalty: Penalty, blend: float = 0.0) -> Model:
+    def model(self, penalty: Penalty, blend: float = 0.0) -> LinearFit:
         """The exact fit at one penalty."""
 
 
@@ -85,14 +85,14 @@ def _squared_errors(
 
 def moment_model(
     columns: Columns, fit: Standardised, target: int, coef: Floats, complaint: str = ""
-) -> Model:
+) -> LinearFit:
     """The model with given standardised coefficients."""
     p = columns.width
     if not fit.inverse[p + target]:
-        return Model.constant(columns, fit.mean[p + target])
+        return LinearFit.constant(columns, fit.mean[p + target])
     coef = coef * fit.inverse[:p] / fit.inverse[p + target]
     limits = fit.low[target], fit.high[target]
-    return Model(columns, fit.mean[p + target], fit.mean[:p], coef, False, limits, complaint)
+    return LinearFit(columns, fit.mean[p + target], fit.mean[:p], coef, False, limits, complaint)
 
 
 class MomentPath(Path):
@@ -133,7 +133,7 @@ class MomentPath(Path):
             _squared_errors(*fits, held.scatter, gap, held.weight, *space, loss)
         return out
 
-    def model(self, penalty: Penalty, blend: float = 0.0) -> Model:
+    def model(self, penalty: Penalty, blend: float = 0.0) -> LinearFit:
         """Solve directly: the active-set method needs no warm start."""
         l1, l2 = np.array(penalty, dtype=float)[:, None]
         (fits,), solved = self._solve(l1, l2, blend > 0)
@@ -156,7 +156,7 @@ class LevelPath(MomentPath):
         """Take the losses from what the sparse columns leave in the held-out sets."""
         return super().losses(l1, l2, blends, [*map(self._levels.held_out, held_out)])
 
-    def model(self, penalty: Penalty, blend: float = 0.0) -> Model:
+    def model(self, penalty: Penalty, blend: float = 0.0) -> LinearFit:
         """Solve for the dense columns, and add the sparse ones."""
         return self._levels.complete(super().model(penalty, blend), self._target)
 
@@ -171,7 +171,7 @@ class HeldRows(NamedTuple):
 class RowPath(Path):
     """Least squares or the logit from the rows."""
 
-    def __init__(self, job: Job, sample: Sample, target: int, loadings: Floats) -> None:
+    def __init__(self, job: Job, sample: TrainingRows, target: int, loadings: Floats) -> None:
         self._y, self._loadings = job.targets[:, target], loadings
         self._fit = RowFit(sample, self._y, job.kind == "probability")
         self.spread, self.weight, self.width = self._fit.spread, sample.weight, len(sample.varying)
@@ -195,7 +195,7 @@ class RowPath(Path):
                     loss[step] = (y - fit.spread * index) ** 2 @ weights
         return out
 
-    def model(self, penalty: Penalty, blend: float = 0.0) -> Model:
+    def model(self, penalty: Penalty, blend: float = 0.0) -> LinearFit:
         """Where columns are many, come down in strides, which keeps the working set small."""
         fit = self._fit
         if not fit.spread:
@@ -208,7 +208,7 @@ class RowPath(Path):
         return fit.model(fit.coef + blend * (fit.refit() - fit.coef) if blend else None)
 
 
-class Source:
+class PathFactory:
     """Turns sets of cells into paths and held-out sets, by whichever route is the cheaper.
 
     With ``ridge``, sparse columns get that ridge, in rows, in place of the path's penalty.
@@ -236,7 +236,7 @@ class Source:
     def training(self, cells: Mask) -> Callable[[int, Floats], Path]:
         """Summarise a training set; the result starts a path from a target and loadings."""
         if self._moments is None:
-            return partial(RowPath, self._job, Sample(self._columns, self._job, cells))
+            return partial(RowPath, self._job, TrainingRows(self._columns, self._job, cells))
         if self._levels is not None:
             levels = self._levels.fit(cells)
             fit = Standardised(levels.moments, self._dense.width)
@@ -245,7 +245,7 @@ class Source:
         return partial(MomentPath, self._columns, fit, cache(lambda: Spectrum.of_gram(fit.gram)))
 
     def held_out(self, cells: Mask) -> Moments | Sums | HeldRows:
-        """Summarise a set to validate on, in the form that this source's paths take."""
+        """Summarise a set to validate on, in the form that this factory's paths take."""
         if self._moments is not None:
             return (self._levels or self._moments).pool(cells)
         rows = self._job.folds.rows(cells)

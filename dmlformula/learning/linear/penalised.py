@@ -7,8 +7,8 @@ import numpy as np
 
 from ..base import Job
 from .columns import Columns
-from .model import LinearLearner, Model, Models, fit_folds
-from .paths import Path, Source
+from .model import LinearFit, LinearFits, LinearLearner, fit_folds
+from .paths import Path, PathFactory
 from .selection import COARSE, Search, cross_validate, fit_chosen
 from .solvers import Penalty
 
@@ -36,29 +36,29 @@ class _Penalised(LinearLearner):
         l2 = alpha * (1 - mix) if mix else alpha / path.weight
         return Penalty(alpha * mix / spread, l2 / spread**2 if logistic else l2)
 
-    def models(self, columns: Columns, job: Job) -> Models:
+    def models(self, columns: Columns, job: Job) -> LinearFits:
         """Fit each fold at the given penalty, or at the one that its inner folds choose."""
         if self.alpha is not None:
             return self._fixed(columns, job, self.alpha)
         search = Search(self._mix(), [np.ones(columns.width)])
-        source = Source(columns, job)
+        factory = PathFactory(columns, job)
         rows = job.folds.train_sizes.min()
         if job.kind == "probability" and rows >= max(_PLENTY, _PLENTY_EACH * columns.width):
             # The linear probability model's slopes are as noisy as the logit's, and its
             # cross-validation takes one pass over the rows where the logit's takes hundreds.
             linear = replace(job, kind="mean")
-            choices = cross_validate(Source(columns, linear), linear, search)
+            choices = cross_validate(PathFactory(columns, linear), linear, search)
         elif job.kind == "probability":
-            choices = cross_validate(source, job, replace(search, pace=COARSE))
+            choices = cross_validate(factory, job, replace(search, pace=COARSE))
         else:
-            choices = cross_validate(source, job, search)
-        return fit_chosen(source, job, search, choices)
+            choices = cross_validate(factory, job, search)
+        return fit_chosen(factory, job, search, choices)
 
-    def _fixed(self, columns: Columns, job: Job, alpha: float) -> Models:
-        source, logistic = Source(columns, job, tuned=False), job.kind == "probability"
+    def _fixed(self, columns: Columns, job: Job, alpha: float) -> LinearFits:
+        factory, logistic = PathFactory(columns, job, tuned=False), job.kind == "probability"
 
-        def fit(fold: int) -> list[Model]:
-            start = source.training(job.folds.train[fold])
+        def fit(fold: int) -> list[LinearFit]:
+            start = factory.training(job.folds.train[fold])
             paths = (start(t, np.ones(columns.width)) for t in range(job.targets.shape[1]))
             return [path.model(self._penalty(alpha, path, logistic)) for path in paths]
 

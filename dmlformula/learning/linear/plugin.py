@@ -9,10 +9,10 @@ from ...arrays import Floats, Ints
 from ...errors import LearnerError
 from ..base import Job, Kind
 from .columns import Columns
-from .model import LinearLearner, Model, Models, fit_folds
+from .model import LinearFit, LinearFits, LinearLearner, fit_folds
 from .newton import RowFit
-from .sample import Sample
 from .solvers import Penalty
+from .training import TrainingRows
 
 _MOST_ROUNDS = 15
 _FIRST_COLUMNS = 5
@@ -59,17 +59,17 @@ class RLasso(LinearLearner):
         if self.c_logit is not None:
             self._check_positive("c_logit")
 
-    def models(self, columns: Columns, job: Job) -> Models:
+    def models(self, columns: Columns, job: Job) -> LinearFits:
         """Fit each fold on its rows, which the loadings need in any case."""
 
-        def fit_fold(fold: int) -> list[Model]:
+        def fit_fold(fold: int) -> list[LinearFit]:
             cells = job.folds.train[fold]
-            sample = Sample(columns, job, cells)
+            sample = TrainingRows(columns, job, cells)
             return job.workers.map(lambda y: self._fit(sample, y, job.kind), job.targets.T)
 
         return fit_folds(job, fit_fold)
 
-    def _fit(self, sample: Sample, y: Floats, kind: Kind) -> Model:
+    def _fit(self, sample: TrainingRows, y: Floats, kind: Kind) -> LinearFit:
         fit = RowFit(sample, y, kind == "probability")
         n, p = len(sample.rows), len(sample.varying)
         if not fit.spread or not p:
@@ -80,7 +80,7 @@ class RLasso(LinearLearner):
         fit.solve(Penalty((self.c_logit or self.c) / 4 * level / fit.spread))
         return _refit(fit, y, np.flatnonzero(fit.coef)) if self.post else fit.model()
 
-    def _iterate(self, fit: RowFit, y: Floats, level: float) -> Model:
+    def _iterate(self, fit: RowFit, y: Floats, level: float) -> LinearFit:
         """Alternate between the lasso and the loadings that its residuals imply."""
         sample = fit.sample
         n = len(sample.rows)
@@ -105,7 +105,7 @@ class RLasso(LinearLearner):
         return model
 
 
-def _refit(fit: RowFit, y: Floats, chosen: Ints) -> Model:
+def _refit(fit: RowFit, y: Floats, chosen: Ints) -> LinearFit:
     """Fit some of the columns without a penalty."""
     model = RowFit(fit.sample.only(chosen), y, fit.logistic).unpenalised()
     return replace(model, complaint=fit.complaint or model.complaint)

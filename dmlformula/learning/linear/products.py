@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ...arrays import Floats, Ints, Mask
-from ...workers import Workers
+from ...runtime.workers import Workers
 from .columns import KNOTS, PLAIN, Columns, inverse_spread
 
 # The expected share of noise among the products that pass the screen.

@@ -4,17 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...arrays import Controls, Floats, Ints
-from ...workers import Workers
+from ...arrays import Floats, Ints
+from ...data.controls import Controls
+from ...runtime.workers import Workers
 from ..base import Job
 from .columns import PLAIN, Columns
-from .model import LinearLearner, Model, Models, fit_each
+from .model import LinearFit, LinearFits, LinearLearner, fit_each
 from .newton import RowFit
-from .paths import Source
+from .paths import PathFactory
 from .products import Scaled
-from .sample import Sample, row_weights
 from .selection import Choice, Choices, Search, cross_validate, fit_chosen
 from .solvers import Penalty
+from .training import TrainingRows, row_weights
 
 # All products are held up to this many dense terms, and this many rows times terms squared.
 _MOST_TERMS, _MOST_WORK = 500, 1e11
@@ -57,11 +58,11 @@ class QuadraticLasso(LinearLearner):
         """Measure the controls' units; products are computed as they are read."""
         return Scaled.measure(Columns.of(x), workers)
 
-    def models(self, columns: Columns, job: Job) -> Models:
+    def models(self, columns: Columns, job: Job) -> LinearFits:
         """Choose terms by least squares, and refit them by the logit for a probability."""
         assert isinstance(columns, Scaled)
         linear = replace(job, kind="mean")
-        models: Models = {}
+        models: LinearFits = {}
         choices: Choices = {}
         for ridge, keys in _ridges(columns, linear).items():
             fitted, chosen = _with_products(
@@ -83,9 +84,10 @@ def _ridges(columns: Scaled, job: Job) -> dict[float | None, list[tuple[int, int
         return {None: keys}
     search, dense = Search(1.0, [np.ones(columns.width)]), replace(columns, sparse=None)
     tried = {
-        ridge: cross_validate(Source(columns, job, ridge=ridge), job, search) for ridge in _RIDGES
+        ridge: cross_validate(PathFactory(columns, job, ridge=ridge), job, search)
+        for ridge in _RIDGES
     }
-    without = cross_validate(Source(dense, job), job, Search(1.0, [np.ones(dense.width)]))
+    without = cross_validate(PathFactory(dense, job), job, Search(1.0, [np.ones(dense.width)]))
     chosen: dict[float | None, list[tuple[int, int]]] = {}
     for key in keys:
         losses = {
@@ -97,7 +99,7 @@ def _ridges(columns: Scaled, job: Job) -> dict[float | None, list[tuple[int, int
     return chosen
 
 
-def _with_products(columns: Scaled, job: Job, ridge: float | None) -> tuple[Models, Choices]:
+def _with_products(columns: Scaled, job: Job, ridge: float | None) -> tuple[LinearFits, Choices]:
     """Offer all the products and kinks that there is room for, or else screen the products."""
     p, levels = len(columns.varying), columns.width - columns.n_dense
     room = min(_MOST_TERMS, np.sqrt(_MOST_WORK / columns.n_rows), _MOST_BORDER / (levels or 1))
@@ -108,7 +110,7 @@ def _with_products(columns: Scaled, job: Job, ridge: float | None) -> tuple[Mode
     return _relaxed(full.with_products(kinks) if len(kinks) <= room else full, job, ridge)
 
 
-def _relaxed(columns: Columns, job: Job, ridge: float | None) -> tuple[Models, Choices]:
+def _relaxed(columns: Columns, job: Job, ridge: float | None) -> tuple[LinearFits, Choices]:
     """Cross-validate the relaxed lasso, with all terms, without kinks, and with the controls."""
     second = np.full(columns.width, PLAIN)
     second[: columns.n_dense] = columns.terms[:, 1]
@@ -116,18 +118,18 @@ def _relaxed(columns: Columns, job: Job, ridge: float | None) -> tuple[Models, C
     left_out = {out.tobytes(): out for out in (loadings == 0, second < PLAIN, second != PLAIN)}
     variants = [np.where(out, np.inf, loadings) for out in left_out.values()]
     search = Search(1.0, variants, np.array(_BLENDS))
-    source = Source(columns, job, ridge=ridge)
-    choices = cross_validate(source, job, search)
-    return fit_chosen(source, job, search, choices), choices
+    factory = PathFactory(columns, job, ridge=ridge)
+    choices = cross_validate(factory, job, search)
+    return fit_chosen(factory, job, search, choices), choices
 
 
-def _screened(columns: Scaled, job: Job, ridge: float | None) -> tuple[Models, Choices]:
+def _screened(columns: Scaled, job: Job, ridge: float | None) -> tuple[LinearFits, Choices]:
     """Fit the controls alone, then add for each fold the products that its residuals call for."""
     models, choices = _relaxed(columns, job, ridge)
     # Each fold and target now has its own cross-products, so each gets a share of the work.
     most = int(np.clip(np.sqrt(_MOST_WORK / 25 / columns.n_rows), 20, _MOST_SCREENED))
 
-    def extend(fold: int, target: int) -> Model:
+    def extend(fold: int, target: int) -> LinearFit:
         folds, model, pairs = job.folds, models[fold, target], np.empty((0, 2), dtype=np.int64)
         own = folds.alone(fold)
         alone = replace(job, targets=job.targets[:, target, None], folds=own)
@@ -150,7 +152,7 @@ def _screened(columns: Scaled, job: Job, ridge: float | None) -> tuple[Models, C
     return fit_each(job, extend), choices
 
 
-def _parents(columns: Scaled, model: Model, rows: Ints, scores: Floats) -> Ints:
+def _parents(columns: Scaled, model: LinearFit, rows: Ints, scores: Floats) -> Ints:
     """The controls to multiply: those in the model, then those nearest to entering it."""
     varying = columns.varying
     if len(varying) <= _MOST_PARENTS:
@@ -162,10 +164,10 @@ def _parents(columns: Scaled, model: Model, rows: Ints, scores: Floats) -> Ints:
     return np.sort(varying[order[-_MOST_PARENTS:]])
 
 
-def _logit(job: Job, fold: int, target: int, linear: Model, choice: Choice) -> Model:
+def _logit(job: Job, fold: int, target: int, linear: LinearFit, choice: Choice) -> LinearFit:
     """The logistic lasso on a linear model's terms, with the share of the penalty that it kept."""
     chosen = np.flatnonzero(linear.coef)
-    sample = Sample(linear.columns.only(chosen), job, job.folds.train[fold])
+    sample = TrainingRows(linear.columns.only(chosen), job, job.folds.train[fold])
     fit = RowFit(sample, job.targets[:, target], logistic=True)
     if fit.spread:
         penalty = max(1 - choice.blend, _LEAST_PENALTY) * choice.penalty.l1

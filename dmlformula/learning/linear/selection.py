@@ -14,10 +14,10 @@ import numpy as np
 
 from ...arrays import Floats
 from ..base import Job
-from .model import Model, Models, fit_folds
-from .paths import Path, Source
-from .sample import row_weights
+from .model import LinearFit, LinearFits, fit_folds
+from .paths import Path, PathFactory
 from .solvers import Penalty
+from .training import row_weights
 
 _FLOOR = 1e-6
 # Losses within this share of each other differ by rounding alone.
@@ -116,20 +116,20 @@ def _groups(job: Job, most: int) -> Iterator[list[int]]:
 
 
 def _curves(
-    source: Source, job: Job, search: Search, folds: list[int]
+    factory: PathFactory, job: Job, search: Search, folds: list[int]
 ) -> dict[tuple[int, _Track], Floats]:
     """Each fold's and track's held-out losses ``(steps, blends)``; NaN if a fit saw one value."""
     inner, rounds = job.folds.inner
     l1, l2 = search.lattice()
     rows = job.folds.train_sizes
     sets = {cells.tobytes(): cells for k in folds for _, cells in rounds[k]}
-    held = dict(zip(sets, job.workers.map(source.held_out, sets.values()), strict=True))
+    held = dict(zip(sets, job.workers.map(factory.held_out, sets.values()), strict=True))
     uses = {k: [(fit, held[cells.tobytes()]) for fit, cells in rounds[k]] for k in folds}
     variants = range(len(search.loadings))
     tracks = [_Track(t, v) for t in range(job.targets.shape[1]) for v in variants]
 
     def start(fit: int) -> dict[_Track, Path]:
-        path = source.training(inner.train[fit])
+        path = factory.training(inner.train[fit])
         return {track: path(track.target, search.loadings[track.variant]) for track in tracks}
 
     fits = sorted({fit for k in folds for fit, _ in uses[k]})
@@ -182,11 +182,11 @@ def _best(search: Search, curves: list[Floats], rounds: int) -> Choice:
     )
 
 
-def cross_validate(source: Source, job: Job, search: Search) -> Choices:
+def cross_validate(factory: PathFactory, job: Job, search: Search) -> Choices:
     """Choose for each fold and target; those that cannot be cross-validated are left out."""
     choices = {}
-    for folds in _groups(job, source.capacity(len(search.loadings))):
-        curves = _curves(source, job, search, folds)
+    for folds in _groups(job, factory.capacity(len(search.loadings))):
+        curves = _curves(factory, job, search, folds)
         for k, t in ((k, t) for k in folds for t in range(job.targets.shape[1])):
             own = [curves[k, _Track(t, v)] for v in range(len(search.loadings))]
             if np.isfinite(own[0]).all():
@@ -209,13 +209,13 @@ def _rule_of_thumb(path: Path, job: Job, key: tuple[int, int], search: Search) -
     return Choice(Penalty(l1, l1 * ridge), search.loadings[0])
 
 
-def fit_chosen(source: Source, job: Job, search: Search, choices: Choices) -> Models:
+def fit_chosen(factory: PathFactory, job: Job, search: Search, choices: Choices) -> LinearFits:
     """Fit every fold and target at its choice, adding one to ``choices`` where there is none."""
 
-    def fit_fold(fold: int) -> list[Model]:
-        path = source.training(job.folds.train[fold])
+    def fit_fold(fold: int) -> list[LinearFit]:
+        path = factory.training(job.folds.train[fold])
 
-        def fit(target: int) -> Model:
+        def fit(target: int) -> LinearFit:
             key = fold, target
             if key not in choices:
                 choices[key] = _rule_of_thumb(path(target, search.loadings[0]), job, key, search)

@@ -7,8 +7,9 @@ from typing import ClassVar
 import numpy as np
 from scipy.sparse import csc_array
 
-from ...arrays import Controls, Floats, Ints, Mask
-from ...workers import Workers
+from ...arrays import Floats, Ints, Mask
+from ...data.controls import Controls
+from ...runtime.workers import Workers
 from ..base import Learner
 
 MAX_BINS = 256

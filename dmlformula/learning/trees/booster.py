@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Floats
+from ...runtime.workers import stop_if_cancelled
 from .binning import MAX_BINS, Bins
 from .guard import new_guard
 from .histograms import STRIDE
 from .rounds import SLOT, add_trees
-from .sample import TARGET_STEPS, WORK_PER_CALL, Sample
+from .training import TARGET_STEPS, WORK_PER_CALL, BinnedRows
 
 
 class Plan(NamedTuple):
@@ -30,7 +31,9 @@ class Plan(NamedTuple):
 class Booster:
     """A boosted model that is advanced some rounds at a time."""
 
-    def __init__(self, bins: Bins, sample: Sample, plan: Plan, logistic: bool, seed: int) -> None:
+    def __init__(
+        self, bins: Bins, sample: BinnedRows, plan: Plan, logistic: bool, seed: int
+    ) -> None:
         n, (n_all, p), n_bins = len(sample.target), sample.codes.shape, int(bins.start[-1])
         self._sample, self._logistic = sample, logistic and sample.spread > 0
         most_leaves = max(1, min(2 ** min(plan.max_depth, 62), n // plan.min_leaf))
@@ -64,6 +67,7 @@ class Booster:
     def advance(self, rounds: int) -> Floats:
         """Add some trees, and predict the held-out rows in the user's units."""
         for done in range(0, rounds if self._sample.spread else 0, self._rounds_per_call):
+            stop_if_cancelled()
             add_trees(min(self._rounds_per_call, rounds - done), *self._arguments)
         scores = self._scores[len(self._sample.target) :]
         return scores / (1 + scores) if self._logistic else self._sample.in_units(scores)

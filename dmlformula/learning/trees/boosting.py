@@ -8,9 +8,9 @@ from ...arrays import Floats
 from ..base import Job
 from .binning import BinnedLearner, Bins
 from .booster import Booster, Plan
-from .sample import Sample, predict_folds
 from .settings import check_settings, row_limit
-from .validation import TIE, Curve, Loss, validate
+from .training import BinnedRows, predict_folds
+from .validation import TIE, Loss, LossCurve, validate
 
 # The validation loss is taken whenever the learning rates since the last time sum to this.
 _CHECK_EVERY = 0.3
@@ -103,15 +103,15 @@ def boost(bins: Bins, job: Job, plan: Callable[[int], Plan], schedule: Schedule)
     """Cross-fit boosting; ``plan`` says how to grow the trees for a number of training rows."""
     stride = max(1, min(round(_CHECK_EVERY / plan(1).rate), schedule.rounds // 10))
 
-    def start(sample: Sample, seed: int) -> Booster:
+    def start(sample: BinnedRows, seed: int) -> Booster:
         return Booster(bins, sample, plan(len(sample.target)), job.kind == "probability", seed)
 
-    def trace(sample: Sample, seed: int, losses: list[Loss]) -> list[Curve]:
+    def trace(sample: BinnedRows, seed: int, losses: list[Loss]) -> list[LossCurve]:
         return _trace(start(sample, seed), losses, stride, schedule.rounds)
 
     best = validate(bins, job, schedule.validations, trace) if schedule.validations else None
 
-    def predict(sample: Sample, fold: int, target: int) -> Floats:
+    def predict(sample: BinnedRows, fold: int, target: int) -> Floats:
         rounds = schedule.rounds
         if best is not None:
             checks = best.get((fold, target), _UNVALIDATED_CHECKS)
@@ -124,7 +124,7 @@ def boost(bins: Bins, job: Job, plan: Callable[[int], Plan], schedule: Schedule)
     return predict_folds(bins, job, predict)
 
 
-def _trace(booster: Booster, losses: list[Loss], stride: int, rounds: int) -> list[Curve]:
+def _trace(booster: Booster, losses: list[Loss], stride: int, rounds: int) -> list[LossCurve]:
     """Take each loss every ``stride`` rounds, until that loss has stopped falling."""
     curves: list[list[float]] = [[] for _ in losses]
     best = [0] * len(losses)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...arrays import Floats, Ints, Mask
+from ...runtime.workers import stop_if_cancelled
 from .binning import MAX_BINS, Bins
 from .machine import add_pair, draw, entry, inner, lowest_bit, take_flags
-from .sample import WORK_PER_CALL, Sample
 from .splits import (
     COUNT_BITS,
     COUNT_MASK,
@@ -20,6 +20,7 @@ from .splits import (
     mean_of,
     partition,
 )
+from .training import WORK_PER_CALL, BinnedRows
 
 # The fields of a node: where its training rows start, the range of its held-out rows, its pair,
 # its depth, the number of columns known to be constant in it, and its left child (0 in a leaf).
@@ -48,7 +49,7 @@ class Grown(NamedTuple):
     held_out: Ints
 
 
-def grow_trees(bins: Bins, sample: Sample, limits: Limits, trees: int, seed: int) -> Grown:
+def grow_trees(bins: Bins, sample: BinnedRows, limits: Limits, trees: int, seed: int) -> Grown:
     """Grow some trees on a sample."""
     n, (n_all, p) = len(sample.target), sample.codes.shape
     most_leaves = max(1, min(n, limits.draws or n) // limits.min_leaf)
@@ -74,6 +75,7 @@ def grow_trees(bins: Bins, sample: Sample, limits: Limits, trees: int, seed: int
         sums,
     )
     while progress[_TREES_LEFT] or progress[_WAITING]:
+        stop_if_cancelled()
         _grow(*arguments)
     return Grown(sums[n:], nodes[: progress[_NODES]], rows)
 

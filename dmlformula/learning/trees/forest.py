@@ -11,8 +11,8 @@ from ...arrays import Floats
 from ..base import Job
 from .binning import BinnedLearner, Bins
 from .deep import Limits, grow_trees
-from .sample import Sample, predict_folds
 from .settings import check_settings, feature_count, row_limit
+from .training import BinnedRows, predict_folds
 
 # A forest is grown in up to this many tasks, so that a few folds can keep many cores busy.
 _MOST_TASKS = 8
@@ -74,7 +74,7 @@ class Forest(BinnedLearner):
         """Grow a forest for each fold and target."""
         return predict_folds(prepared, job, partial(self._predict, prepared, job))
 
-    def _predict(self, bins: Bins, job: Job, sample: Sample, fold: int, target: int) -> Floats:
+    def _predict(self, bins: Bins, job: Job, sample: BinnedRows, fold: int, target: int) -> Floats:
         limits = self._limits(len(sample.target), len(bins.nominal))
         trees = int(self.n_estimators)
         tasks = max(1, min(_MOST_TASKS, trees, trees * limits.draws // _TASK_SIZE))

@@ -2,7 +2,7 @@
 
 Plain boosting keeps noise out by stopping early, which also leaves part of every true effect
 unfitted. That part is shared by the outcome and the treatment, and so biases the estimate. Here a
-split pays a toll for the search that found it, in units of the gain that noise gives one fixed
+split pays a penalty for the search that found it, in units of the gain that noise gives one fixed
 split: most for a column not used before, less for a new cut in a used column, and nothing for a
 cut already made, whose effect can therefore be fitted to the end.
 """
@@ -12,10 +12,10 @@ import numpy as np
 from ...arrays import Floats, Ints
 from .binning import Bins
 from .machine import inner
-from .sample import TARGET_STEPS
 from .splits import COUNT_BITS
+from .training import TARGET_STEPS
 
-# The rows of the tolls: what each column charges now, and what it will once it has been used.
+# The rows of the penalties: what each column charges now, and what it will once it has been used.
 NOW, ONCE_USED = range(2)
 # The fields of the clock: the columns in use, and the rounds since that number last rose.
 _IN_USE, _QUIET = range(2)
@@ -24,27 +24,27 @@ _SEARCH_EVERY = 4
 
 
 def new_guard(bins: Bins) -> tuple[Floats, Ints, Ints]:
-    """Each column's tolls, an empty list of cuts, and the clock.
+    """Each column's penalties, an empty list of cuts, and the clock.
 
     The largest of k independent gains of noise is a little under 2 log k. A column's cuts overlap,
     so they count for less than its bins.
     The list holds its length in row 0, then (column, position).
     """
     cut = 1.5 + np.log(np.diff(bins.start))
-    tolls = np.array([cut + 2 * np.log1p(len(cut) / 2.5), cut])
-    return tolls, np.zeros((bins.start[-1], 2), dtype=np.int64), np.zeros(2, dtype=np.int64)
+    penalties = np.array([cut + 2 * np.log1p(len(cut) / 2.5), cut])
+    return penalties, np.zeros((bins.start[-1], 2), dtype=np.int64), np.zeros(2, dtype=np.int64)
 
 
 @inner
-def choose_columns(tolls: Floats, clock: Ints, live: Ints) -> int:
+def choose_columns(penalties: Floats, clock: Ints, live: Ints) -> int:
     """List the columns that a round searches, and count them.
 
-    Most columns never pay their first toll, so most rounds save time by leaving those out.
+    Most columns never pay their first penalty, so most rounds save time by leaving those out.
     """
     in_use = 0
     for j in range(len(live)):
         live[in_use] = j
-        in_use += tolls[NOW, j] == tolls[ONCE_USED, j]
+        in_use += penalties[NOW, j] == penalties[ONCE_USED, j]
     clock[_QUIET] = 0 if in_use > clock[_IN_USE] else clock[_QUIET] + 1
     clock[_IN_USE] = in_use
     if in_use and clock[_QUIET] % _SEARCH_EVERY:

@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from ...arrays import Ints
-from ..jit import kernel
+from ...runtime.jit import kernel
 
 # No tree kernel allocates, so none needs reference counts, which cost more than a small node does.
 entry = kernel(_nrt=False, no_cfunc_wrapper=True)

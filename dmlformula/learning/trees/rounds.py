@@ -12,7 +12,6 @@ from ...arrays import Floats, Ints, Mask
 from .guard import NOW, ONCE_USED, choose_columns, noise_gain, remember_cut
 from .histograms import fill_histogram, subtract_histogram
 from .machine import draw, entry, inner
-from .sample import TARGET_STEPS
 from .splits import (
     COUNT_BITS,
     COUNT_MASK,
@@ -25,6 +24,7 @@ from .splits import (
     split_gain,
     split_key,
 )
+from .training import TARGET_STEPS
 
 # The fields of an open leaf: where its fitted rows start, the range of its other rows, its pair,
 # its depth, its best split, and which histogram is its own.
@@ -75,15 +75,15 @@ def _search(
     start: Ints,
     nominal: Mask,
     min_leaf: int,
-    tolls: Floats,
+    penalties: Floats,
     cuts: Ints,
     noise: float,
 ) -> None:
-    """Note the split whose gain most exceeds its toll, if any does."""
+    """Note the split whose gain most exceeds its penalty, if any does."""
     best = 0.0
     for j in live:
         key = best_split(running[2 * start[j] : 2 * start[j + 1]], nominal[j], min_leaf)
-        surplus = gain_of(key) - tolls[NOW, j] * noise
+        surplus = gain_of(key) - penalties[NOW, j] * noise
         if surplus > best:
             best, leaf[_COLUMN], leaf[_KEY] = surplus, j, key
     for i in range(1, cuts[0, 0] + 1):
@@ -154,7 +154,7 @@ def add_trees(
     max_depth: int,
     max_leaves: int,
     guarded: bool,
-    tolls: Floats,
+    penalties: Floats,
     cuts: Ints,
     clock: Ints,
     listed: Ints,
@@ -173,13 +173,13 @@ def add_trees(
     for _ in range(rounds):
         _gradients(target, weight, scores, logistic, pairs)
         noise = noise_gain(pairs, weight) if guarded else 0.0
-        live = listed[: choose_columns(tolls, clock, listed)] if guarded else listed
+        live = listed[: choose_columns(penalties, clock, listed)] if guarded else listed
         n_fitted = _draw_rows(len(target), subsample, state, rows, spare)
         running = histograms[leaves[0, SLOT]]
         fill_histogram(rows[:n_fitted], codes, live, start, pairs, unit, tally, running)
         end = 2 * start[live[0] + 1]
         _set_leaf(leaves[0], (0, n_fitted, len(rows), running[end - 2], running[end - 1], 0))
-        _search(leaves[0], running, live, start, nominal, min_leaf, tolls, cuts, noise)
+        _search(leaves[0], running, live, start, nominal, min_leaf, penalties, cuts, noise)
         n_open = n_leaves = 1
         while n_open:
             if best_first:
@@ -196,7 +196,7 @@ def add_trees(
                 n_open -= 1
                 continue
 
-            tolls[NOW, j] = tolls[ONCE_USED, j]
+            penalties[NOW, j] = penalties[ONCE_USED, j]
             if guarded and not nominal[j]:
                 remember_cut(cuts, j, position_of(leaf[_KEY]))
             running = histograms[leaf[SLOT]]
@@ -228,5 +228,13 @@ def add_trees(
                 for child in range(n_open - 2, n_open):
                     running = histograms[leaves[child, SLOT]]
                     _search(
-                        leaves[child], running, live, start, nominal, min_leaf, tolls, cuts, noise
+                        leaves[child],
+                        running,
+                        live,
+                        start,
+                        nominal,
+                        min_leaf,
+                        penalties,
+                        cuts,
+                        noise,
                     )

@@ -11,10 +11,10 @@ from ..base import Job
 from .binning import BinnedLearner, Bins
 from .deep import CHILD, HELD_FROM, HELD_TO, MASS, TOTAL, Limits, grow_trees
 from .machine import entry
-from .sample import Sample, predict_folds
 from .settings import check_settings, row_limit
 from .splits import mean_of, split_gain
-from .validation import Curve, Loss, validate
+from .training import BinnedRows, predict_folds
+from .validation import Loss, LossCurve, validate
 
 # The price of a split, as a share of the root's squared error: from the root alone to a full tree.
 _PRICES = np.geomspace(1.01, 1e-7, 85)
@@ -62,19 +62,19 @@ class Tree(BinnedLearner):
     def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
         """Grow and prune a tree for each fold and target."""
 
-        def trace(sample: Sample, seed: int, losses: list[Loss]) -> Sequence[Curve]:
+        def trace(sample: BinnedRows, seed: int, losses: list[Loss]) -> Sequence[LossCurve]:
             path = map(self._grow(prepared, sample), _PRICES)
             return list(zip(*([loss(step) for loss in losses] for step in path), strict=True))
 
         best = validate(prepared, job, _MOST_ROUNDS, trace)
 
-        def predict(sample: Sample, fold: int, target: int) -> Floats:
+        def predict(sample: BinnedRows, fold: int, target: int) -> Floats:
             step = best.get((fold, target))
             return self._grow(prepared, sample)(_USUAL_PRICE if step is None else _PRICES[step])
 
         return predict_folds(prepared, job, predict)
 
-    def _grow(self, bins: Bins, sample: Sample) -> Callable[[float], Floats]:
+    def _grow(self, bins: Bins, sample: BinnedRows) -> Callable[[float], Floats]:
         """Grow a whole tree, and return its held-out predictions as a function of the price."""
         n = len(sample.target)
         min_leaf = row_limit(self.min_samples_leaf, n)

@@ -7,17 +7,20 @@ import numpy as np
 from ...arrays import Floats, Ints, Mask
 from ..base import Job
 from .binning import Bins
-from .sample import Sample
+from .training import BinnedRows
 
 # Losses this close are a tie, so that the rounding of a change of units decides nothing.
 TIE = 1e-7
 
 Loss = Callable[[Floats], float]
-Curve = Sequence[float]
+LossCurve = Sequence[float]
 
 
 def validate(
-    bins: Bins, job: Job, most: int, trace: Callable[[Sample, int, list[Loss]], Sequence[Curve]]
+    bins: Bins,
+    job: Job,
+    most: int,
+    trace: Callable[[BinnedRows, int, list[Loss]], Sequence[LossCurve]],
 ) -> dict[tuple[int, int], int]:
     """Find the first step along a path of models at which the pooled validation loss is least.
 
@@ -41,15 +44,15 @@ def validate(
         for fit, cells in rounds[fold][:most]:
             users.setdefault(fit, []).append((fold, cells))
 
-    def run(task: tuple[int, int]) -> Sequence[Curve]:
+    def run(task: tuple[int, int]) -> Sequence[LossCurve]:
         fit, target = task
         test = inner.test_rows(fit)
         losses = [_loss(job, target, test, cells) for _, cells in users[fit]]
-        sample = Sample.of(bins, job, target, inner.train_rows(fit), test)
+        sample = BinnedRows.of(bins, job, target, inner.train_rows(fit), test)
         return trace(sample, job.seed(fit, target), losses)
 
     tasks = [(fit, target) for fit in users for target in range(job.targets.shape[1])]
-    curves: dict[tuple[int, int], list[Curve]] = {}
+    curves: dict[tuple[int, int], list[LossCurve]] = {}
     for (fit, target), traced in zip(tasks, job.workers.map(run, tasks), strict=True):
         for (fold, _), curve in zip(users[fit], traced, strict=True):
             curves.setdefault((fold, target), []).append(curve)
@@ -64,7 +67,7 @@ def _loss(job: Job, target: int, predicted: Ints, cells: Mask) -> Loss:
     return lambda predictions: float((weights * np.square(predictions[at] - truth)).sum())
 
 
-def _first_best(curves: list[Curve]) -> int:
+def _first_best(curves: list[LossCurve]) -> int:
     pooled = np.zeros(max(map(len, curves)))
     for curve in curves:
         pooled[: len(curve)] += curve

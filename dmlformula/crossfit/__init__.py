@@ -1,0 +1,1 @@
+"""Splits of the rows, a score's requests, and their held-out predictions."""

@@ -1,0 +1,378 @@
+"""From a score's requests for nuisances to checked, held-out predictions."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Mask
+from ..data.design import Arms, Design
+from ..errors import DataError, DMLWarning, IdentificationError, LearnerError, quoted
+from ..learning.base import Job, Learner, Member, Predicted, not_probabilities, predict
+from ..learning.folds import Folds
+from ..learning.registry import bind, has_known
+from ..options import DefaultClip, Options
+from ..runtime.workers import Workers
+from .requests import Nuisance, Request, probability_of
+from .sample import Sample
+
+
+def floors(clip: float | None, shares: Floats) -> Floats:
+    """The least propensity of each arm. Those below the default's count against overlap.
+
+    In a rare arm a propensity of 0.01 is ordinary, and clipping there would distort them all.
+    """
+    return np.minimum(
+        shares / 10 if isinstance(clip, DefaultClip) else np.ones(len(shares)), clip or 0.0
+    )
+
+
+class Overlap(NamedTuple):
+    """How many rows had extreme propensities, and what was done about them."""
+
+    name: str
+    divides: tuple[int, ...]
+    """The arms by whose propensity the score divides."""
+    floor: float
+    """The least propensity that clipping leaves."""
+    rows: int
+    extreme: int
+    clipped: int
+    trimmed: int
+
+
+class SharedWork(NamedTuple):
+    """Learners' finished jobs, for several fits on one split.
+
+    If any of the fits gives each role its own learner, all keep the roles apart, or their jobs
+    would not match.
+    """
+
+    done: dict[Hashable, Any]
+    by_role: bool
+
+
+@dataclass
+class Store:
+    """A split's predictions, kept so that further scores need not learn them again.
+
+    A user's score may answer otherwise when it is called again, so ``answer`` keeps what it gave.
+    """
+
+    folds: Folds
+    nuisances: dict[tuple[int, str], Nuisance] = field(default_factory=dict)
+    answer: Any = None
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the rows take."""
+        kept = [self.folds.cell, *(nuisance.values for nuisance in self.nuisances.values())]
+        return sum(x.nbytes for x in kept) + (0 if self.answer is None else self.answer.nbytes)
+
+
+class _Column(NamedTuple):
+    position: int
+    name: str
+    target: Floats
+    slot: int
+    request: Request
+
+
+@dataclass(eq=False)
+class CrossFit:
+    """What a score calls for held-out predictions on one split.
+
+    ``fit(request)`` gives one array, and ``fit(first, second, ...)`` a tuple. Asking for several
+    at once lets learners share their work.
+    """
+
+    design: Design
+    learners: Mapping[str, Learner]
+    options: Options
+    rep: int
+    store: Store
+    _pool: Workers
+    shared: SharedWork | None = None
+    nuisances: list[Nuisance] = field(default_factory=list)
+    overlaps: list[Overlap] = field(default_factory=list)
+    warnings: list[DMLWarning] = field(default_factory=list)
+    """A score may add to these; the first split's are raised."""
+    negligible: set[str] = field(default_factory=set)
+    """Nuisances that the score gives so little weight that their quality does not matter."""
+    sample: Sample = field(init=False)
+    workers: Workers = field(default_factory=Workers)
+    """For a score's own tasks. They run in turn, as the order of its requests fixes their seeds."""
+    _asked: int = 0
+    _known: dict[tuple[str, int], tuple[str, int]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        fold = self.folds.labels if self.options.method == "dml1" else None
+        self.sample = Sample(self.design.weights, fold, self.design.effects)
+
+    @property
+    def folds(self) -> Folds:
+        """The folds of this split."""
+        return self.store.folds
+
+    def __call__(self, *requests: Request) -> Any:
+        answers = self.each(requests)
+        return answers[0] if len(answers) == 1 else tuple(answers)
+
+    def each(self, asked: Iterable[Request]) -> list[Floats]:
+        """The predictions for any number of requests, as a list."""
+        requests = list(asked)
+        columns = self._columns(requests)
+        self._check_known(columns)
+        jobs: dict[Hashable, list[_Column]] = {}
+        for column in columns:
+            if (column.position, column.name) not in self.store.nuisances:
+                request = column.request
+                shares = (
+                    request.kind,
+                    id(request.rows),
+                    id(request.within),
+                    request.view,
+                    request.by_fold,
+                )
+                role = request.role if self.shared and self.shared.by_role else None
+                jobs.setdefault((self._learner(request.role), role, *shares), []).append(column)
+        self._pool.map(self._learn, jobs.values())
+        found = [self.store.nuisances[column.position, column.name] for column in columns]
+        self._asked += len(found)
+        self.nuisances += [n for n, c in zip(found, columns, strict=True) if not c.request.interim]
+        values = iter(nuisance.values for nuisance in found)
+        return [
+            next(values)
+            if request.target.ndim == 1
+            else np.array([next(values) for _ in request.target.T]).T
+            for request in requests
+        ]
+
+    def propensities(self, role: str, arms: Arms, *others: Request, divides: Any = None) -> Any:
+        """Each arm's held-out probability, shape (n, arms), clipped and trimmed as the user asks.
+
+        ``others`` are fitted alongside and returned first. ``divides`` lists the arms by whose
+        probability the score divides, if not all: only those count against overlap.
+        """
+        learned = range(len(arms) == 2, len(arms))
+        request = probability_of(
+            role,
+            np.array([arms.rows(arm) for arm in learned]).T,
+            name=[arms.chance(arm) for arm in learned],
+        )
+        *answers, p = self.each([*others, request])
+        if len(arms) == 2:
+            p = np.concatenate([1 - p.T, p.T]).T
+        else:
+            p = np.maximum(p, 1e-12)
+            p /= p.sum(axis=1, keepdims=True)
+        p, kept = self.bound(arms.name, p, divides)
+        if kept is not None:
+            self.sample.weights = kept * (
+                1.0 if self.sample.weights is None else self.sample.weights
+            )
+            for arm in range(len(arms)):
+                if self.design.count_units(kept & arms.rows(arm)) < 2:
+                    raise IdentificationError(
+                        f"`trim={self.options.trim}` leaves too few rows with `{arms.label(arm)}`."
+                    )
+        return (*answers, p) if others else p
+
+    def bound(self, name: str, p: Floats, divides: Any = None) -> tuple[Floats, Mask | None]:
+        """Clip the arms' propensities and record their overlap; also return what ``trim`` keeps."""
+        shares, trim = p.mean(axis=0), self.options.trim or 0.0
+        extreme, floor = floors(Options.clip, shares), floors(self.options.clip, shares)
+        columns, every = list(p.T), range(p.shape[1])
+        risky = every if divides is None else divides
+
+        def below(limits: Any, arms: Any) -> Mask:
+            return reduce(or_, (columns[a] < limits[a] for a in arms), np.zeros(len(p), bool))
+
+        kept = ~below(np.full(len(columns), trim), every)
+        counts = (below(extreme, risky) & kept, below(floor, every) & kept, ~kept)
+        self.overlaps.append(
+            Overlap(
+                name,
+                tuple(risky),
+                float(floor.min()),
+                len(p),
+                *(int(np.count_nonzero(c)) for c in counts),
+            )
+        )
+        floor = np.maximum(floor, trim)
+        if not all(floor[a] or columns[a].all() for a in risky):
+            raise IdentificationError(
+                f"Some propensities of `{name}` are exactly 0 or 1. Set `clip` above zero."
+            )
+        return np.clip(p, floor, 1 - floor[::-1] if len(floor) == 2 else 1), kept if trim else None
+
+    def assignment(self) -> Floats | None:
+        """The means of the instruments' columns or else the treatments', if these were learned."""
+        design, fitted = self.design, {n.name: n.values for n in self.nuisances}
+        arms = design.instrument_arms if design.instruments else design.arms
+        names = [f"E[{column}|X]" for column in design.instruments or design.treatments]
+        if self.overlaps and arms is not None:
+            names = [arms.chance(arm) for arm in range(1, len(arms))]
+        return np.array([fitted[x] for x in names]).T if fitted.keys() >= {*names} else None
+
+    def is_known(self, role: str) -> bool:
+        """Whether a role's predictions were made elsewhere."""
+        return has_known(self._learner(role))
+
+    def _check_known(self, columns: list[_Column]) -> None:
+        """Refuse to let one column of a ``Known`` learner stand for two different nuisances."""
+        for _, name, target, slot, request in columns:
+            if self.is_known(request.role):
+                meaning = hash((target.tobytes(), np.asarray(request.rows, dtype=bool).tobytes()))
+                first, earlier = self._known.setdefault((request.role, slot), (name, meaning))
+                if earlier != meaning:
+                    raise LearnerError(
+                        f"`Known` cannot stand for both `{first}` and `{name}`. Give the "
+                        f"{request.role} a learner."
+                    )
+
+    def _learner(self, role: str) -> Learner:
+        if role not in self.learners:
+            raise LearnerError(
+                f"`{role}` is not a role here. The roles are {quoted(self.learners)}."
+            )
+        return self.learners[role]
+
+    def _columns(self, requests: Sequence[Request]) -> list[_Column]:
+        columns: list[_Column] = []
+        taken = {nuisance.name for nuisance in self.nuisances}
+        for request in requests:
+            if request.target.ndim not in (1, 2) or len(request.target) != self.design.n:
+                raise DataError(f"A target for the {request.role} must have {self.design.n} rows.")
+            targets = request.target.reshape(self.design.n, -1).T
+            for j, (name, target) in enumerate(zip(self.names(request), targets, strict=True)):
+                position = self._asked + len(columns)
+                name = f"{name} ({position + 1})" if name in taken else name
+                taken.add(name)
+                columns.append(_Column(position, name, target, request.slot + j, request))
+        return columns
+
+    def names(self, request: Request) -> Sequence[str]:
+        """How each target of a request is shown."""
+        design, count = self.design, request.target.size // self.design.n
+        if request.name is not None:
+            return [request.name] * count if isinstance(request.name, str) else request.name
+        known = (
+            (design.y, [design.outcome]),
+            (design.d, design.treatments),
+            (design.z, design.instruments),
+        )
+        names = next((names for values, names in known if values is request.target), None)
+        return [f"E[{name}|X]" for name in names or [request.role] * count]
+
+    def _learn(self, columns: list[_Column]) -> None:
+        """Run one learner on targets that share their rows, and store the predictions."""
+        request, design = columns[0].request, self.design
+        masks = [np.asarray(m, dtype=bool) for m in (request.rows, request.within) if m is not None]
+        rows = np.logical_and.reduce([m.reshape(design.n) for m in masks]) if masks else None
+        folds = self.folds.restrict(rows, request.within)
+        if not (sizes := folds.train_sizes).all():
+            raise IdentificationError(
+                f"Fold {sizes.argmin() + 1} has no rows to learn `{columns[0].name}` from. Too few "
+                "units are in that arm, or the folds or clusters separate it from the others."
+            )
+        targets = np.array([column.target for column in columns]).T
+        if rows is not None:
+            targets[~rows] = 0.0
+        if not np.isfinite(targets.sum()):
+            raise DataError(f"The target of `{columns[0].name}` is NaN or infinite in some rows.")
+        values = np.zeros(targets.shape, order="F")
+        controls = partial(design.controls, request.view)
+        learner = bind(self._learner(request.role), controls)
+
+        def run(only: int | None) -> Predicted:
+            own, own_targets = folds, targets
+            if only is not None and request.by_fold is not None:
+                own = replace(folds, test=folds.test & (np.arange(len(folds)) == only)[:, None])
+                own_targets = np.asfortranarray(request.by_fold(only), dtype=float)
+            job = self._job(columns, own_targets, own)
+            predicted = predict(learner, controls(), job)
+            for fold, piece in enumerate(predicted.folds):
+                values[own.test_rows(fold)] = piece
+            return predicted
+
+        passes = self._pool.map(run, [None] if request.by_fold is None else range(len(folds)))
+        if request.kind == "probability":
+            _check_probabilities(learner, columns, values, rows)
+            np.clip(values, 0.0, 1.0, out=values)
+        values.flags.writeable = False
+        for column, target, fitted in zip(columns, targets.T, values.T, strict=True):
+            self.store.nuisances[column.position, column.name] = Nuisance(
+                column.name,
+                column.request.role,
+                learner.label,
+                fitted,
+                *self._losses(target, fitted, rows),
+                _mean_members(passes, column.name),
+                [c for done in passes for c in done.complaints if c.nuisance == column.name],
+                request.within,
+            )
+
+    def _job(self, columns: list[_Column], targets: Floats, folds: Folds) -> Job:
+        kind, names = columns[0].request.kind, tuple(column.name for column in columns)
+        entropy = ([self.options.seed, self.rep, 1 + column.position] for column in columns)
+        seeds = tuple(int(np.random.SeedSequence(x).generate_state(1)[0]) for x in entropy)
+        slots = tuple(column.slot for column in columns)
+        design = self.design
+        job = Job(
+            targets,
+            folds,
+            kind,
+            design.weights,
+            names,
+            seeds,
+            self._pool,
+            slots,
+            clusters=design.clusters[0] if design.clusters else None,
+            written=design.written,
+        )
+        if self.shared is None:
+            return job
+        # A target may itself come from an earlier fit, and then differs between learners.
+        key = (seeds, names, kind, folds.test.tobytes(), hash(targets.tobytes("F")))
+        return replace(job, done=self.shared.done.setdefault(key, {}))
+
+    def _losses(
+        self, target: Floats, fitted: Floats, rows: Mask | None
+    ) -> tuple[float, float, int]:
+        """The mean squared error, the variance and the units, on the rows learned from."""
+        design, scored = self.design, slice(None) if rows is None else np.flatnonzero(rows)
+        mean = Sample(None if design.weights is None else design.weights[scored]).mean
+        target = target[scored]
+        mse, variance = (float(mean((target - x) ** 2)) for x in (fitted[scored], mean(target)))
+        everyone = min(design.cluster_counts, default=design.n)
+        return mse, variance, everyone if rows is None else design.count_units(rows)
+
+
+def _check_probabilities(
+    learner: Learner, columns: list[_Column], values: Floats, rows: Mask | None
+) -> None:
+    """A regression strays beyond 0 and 1 too, but less than log odds, and is right on average."""
+    if values.min() >= 0 and values.max() <= 1:
+        return
+    scored = slice(None) if rows is None else rows
+    for column, fitted in zip(columns, values[scored].T, strict=True):
+        beyond = np.mean(np.clip(np.abs(fitted - 0.5) - 0.5, 0, 1))
+        off = abs(np.mean(fitted.clip(-1, 2) - column.target[scored]))
+        if beyond > 0.05 and beyond + off > 0.3:
+            raise LearnerError(
+                f"The learner `{learner.label}` failed on `{column.name}`: "
+                + not_probabilities(fitted)
+            )
+
+
+def _mean_members(passes: list[Predicted], nuisance: str) -> list[Member]:
+    """A stack's members for one nuisance, averaged where each fold was a job of its own."""
+    each = ([member for member in done.members if member.nuisance == nuisance] for done in passes)
+    return [
+        Member(nuisance, same[0].learner, *np.mean([member[2:] for member in same], axis=0))
+        for same in zip(*each, strict=True)
+    ]

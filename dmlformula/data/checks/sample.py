@@ -1,0 +1,184 @@
+"""Too few units, and signs of mistakes in the data: mostly warnings, as the fit may be right."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...arrays import Floats, effective_size, row_codes, spread_rows
+from ...errors import (
+    ClusterWarning,
+    DataWarning,
+    DMLWarning,
+    IdentificationError,
+    SmallSampleWarning,
+)
+from ..design import MANY_LEVELS, Design
+
+FEW_CLUSTERS = 20
+SMALL_ARM = 10
+LEARNABLE_ARM = 5
+SLOPES_BY_HAND = (
+    "Remove them first: make any squares and products of the controls, regress the outcome, the "
+    "treatments and all controls on this term and the fixed effects by least squares, and fit the "
+    "residuals with `dml.plr` or `dml.pliv`, with `cluster=` for the levels."
+)
+LAG_BY_UNIT = (
+    "sort by time, add rows for any missing periods, and make it a column first with the same "
+    "method on `data.groupby(unit)`, as in `data.groupby(unit)[x].shift()`."
+)
+
+_PERIOD = re.compile(r"year|yr|date|period|time|wave", re.IGNORECASE)
+_NINES = [10**digits - k for digits in range(2, 10) for k in (1, 2, 3)]
+_CODES = np.array([9, -7, -8, -9, -77, -88, *_NINES, *(-code for code in _NINES)], dtype=float)
+
+
+def sample_warnings(design: Design, discrete: Sequence[str], absorbs: bool) -> list[DMLWarning]:
+    """Everything about a design that its user should hear of."""
+    return [
+        *_few_clusters(design),
+        *_small_arms(design, discrete),
+        *_thin_levels(design, absorbs),
+        *_heavy_weights(design),
+        *_missing_codes(design),
+        *_lags_across_units(design),
+        *_repeated_rows(design),
+    ]
+
+
+def _few_clusters(design: Design) -> Iterator[DMLWarning]:
+    for name, count in zip(design.cluster_names, design.cluster_counts, strict=True):
+        if count < 3:
+            raise IdentificationError(
+                f"`{name}` has {count} cluster{'s' * (count > 1)}; a clustered standard error "
+                "needs at least 3, and a reliable one far more."
+            )
+        if count < FEW_CLUSTERS:
+            yield ClusterWarning(
+                f"`{name}` has only {count} clusters. With fewer than {FEW_CLUSTERS}, clustered "
+                "standard errors tend to be too small. Cluster at a finer level if that is valid."
+            )
+
+
+def _small_arms(design: Design, discrete: Sequence[str]) -> Iterator[DMLWarning]:
+    for role, arms in (("treatment", design.arms), ("instrument", design.instrument_arms)):
+        if arms is None or (design.panel and discrete):
+            continue
+        counts = [design.count_units(arms.rows(arm)) for arm in range(len(arms))]
+        count, least = min(counts), LEARNABLE_ARM if role in discrete else 2
+        found = f"The arm `{arms.label(counts.index(count))}` has only {design.units(count)}"
+        advice = []
+        if design.clusters:
+            advice.append(" If they are units that adopt a policy in a panel, use `dml.did`.")
+        if len(arms) > 2:
+            advice.append(" Merge it with a like arm, or leave out its rows.")
+        if count < min(least, *design.cluster_counts, design.n):
+            raise IdentificationError(
+                f"{found}, too few to learn from: this model needs at least {least}."
+                + "".join(advice)
+            )
+        if count < min(SMALL_ARM, *design.cluster_counts, design.n):
+            yield SmallSampleWarning(
+                f"{found}. With fewer than {SMALL_ARM}, standard errors tend to be too small."
+                + "".join(advice)
+            )
+
+
+def _thin_levels(design: Design, absorbs: bool) -> Iterator[DMLWarning]:
+    """Shrinking L levels' effects leaves a bias of the order of L/√n standard errors."""
+    for name, (codes, _, slopes) in design.factors.items():
+        count = int(codes.max()) + 1
+        if (slopes or not absorbs) and count > max(MANY_LEVELS, 2 * design.n**0.5):
+            advice = "Compare with `dml.plr` or `dml.pliv`, which remove them."
+            yield SmallSampleWarning(
+                f"`{name}` has {count:,} levels in {design.n:,} rows, so many that a learner "
+                "shrinks their effects. If they move both the outcome and the treatment, the "
+                f"estimate is biased. {SLOPES_BY_HAND if slopes else advice}"
+            )
+
+
+def _heavy_weights(design: Design) -> Iterator[DMLWarning]:
+    if design.weights is not None:
+        effective = effective_size(design.weights)
+        if effective < min(FEW_CLUSTERS, design.n / 10):
+            yield SmallSampleWarning(
+                f"The weights `{design.weights_name}` are so uneven that {design.n:,} rows count "
+                f"as {effective:.1f}, and standard errors tend to be too small. Capping the "
+                "largest helps, but changes the population that the estimate is for."
+            )
+
+
+def _missing_codes(design: Design) -> Iterator[DMLWarning]:
+    """Warn of a value such as -999 that repeats far beyond all the others."""
+    rows = spread_rows(design.n)
+    names = (design.outcome, *design.treatments, *design.instruments, *design.x.names)
+    parts = (design.y[:, None], design.d, design.z, design.x.dense[:, :200])
+    sample = np.concatenate([part.T[:, rows] for part in parts])
+    extreme = np.isin(sample.min(axis=1), _CODES) | np.isin(sample.max(axis=1), _CODES)
+    for j in np.flatnonzero(extreme):
+        coded = np.isin(sample[j], _CODES)
+        rest, codes = sample[j, ~coded], sample[j, coded]
+        if not len(rest) or not (reach := np.ptp(rest)):
+            continue
+        far = codes[(codes < rest.min() - reach / 2) | (codes > rest.max() + reach)]
+        if len(far) > 1:
+            yield DataWarning(
+                f"`{names[j]}` is {far[0]:.0f} in {np.mean(sample[j] == far[0]):.1%} of the rows, "
+                f"far from its other values ({rest.min():.4g} to {rest.max():.4g}). If that is a "
+                "code for a missing value, replace it with NaN."
+            )
+
+
+def _lags_across_units(design: Design) -> Iterator[DMLWarning]:
+    if not design.ungrouped_shift or design.panel:
+        return
+    signs = [f"one cluster of `{name}`" for name in design.cluster_names]
+    for name in filter(
+        _PERIOD.fullmatch, (*design.source.names, *map(str, design.source.index.names))
+    ):
+        if np.sum(np.diff(design.source.column(name).labels(slice(None)).codes) < 0) > 1:
+            signs.append(f"one unit (`{name}` keeps starting again)")
+    for sign in signs[:1]:
+        yield DataWarning(
+            f"`{design.ungrouped_shift}` runs from {sign} into the next. In a panel, {LAG_BY_UNIT}"
+        )
+
+
+def _repeated_rows(design: Design) -> Iterator[DMLWarning]:
+    """Warn of rows that agree in everything or, as after a merge, in all that is continuous."""
+    if design.clusters:
+        return
+    outcomes = _distinct(design.y)
+    if outcomes > 0.9 * design.n or outcomes < max(20, design.n / 1000):
+        return
+    x, y = design.x.dense[:, :20], np.pi * row_codes(design.y[:, None])
+    treatments, every = row_codes(design.d) + np.sqrt(3) * row_codes(design.z), row_codes(x)
+    if design.x.sparse is not None:
+        every += design.x.sparse @ np.random.default_rng(0).random(design.x.sparse.shape[1])
+    finest = [
+        j
+        for j in range(x.shape[1])
+        if _distinct(x[spread_rows(design.n), j]) > min(outcomes, 2000) / 2
+    ]
+    for controls in (every, *(row_codes(x[:, [j]]) for j in finest[:1])):
+        rest = treatments + np.sqrt(2) * controls
+        distinct = _distinct(rest + y)
+        if distinct > 0.9 * design.n or outcomes < 0.1 * distinct:
+            continue
+        # With coarse variables, some rows agree by chance: as many as do with shuffled outcomes.
+        if distinct < 0.9 * _distinct(rest + np.random.default_rng(0).permutation(y)):
+            which = (
+                "every variable"
+                if controls is every
+                else f"the outcome and `{design.x.names[finest[0]]}`"
+            )
+            yield ClusterWarning(
+                f"{design.n - distinct:,} of {design.n:,} rows repeat another row in {which}. If "
+                "they are copies, the standard errors are too small and the learners see their "
+                "held-out rows. Drop them, or pass `cluster=` with the original row's identifier."
+            )
+            return
+
+
+def _distinct(values: Floats) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(values)))) + 1

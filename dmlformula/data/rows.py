@@ -1,0 +1,84 @@
+"""Which rows of the data are used: missing values, and weights of zero."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..arrays import Floats, Ints, Mask, varies_within
+from ..errors import DataError, DataWarning, DMLWarning
+from ..formula.expressions import missing_rows, present_rows
+from ..frames.columns import Column
+
+MIN_ROWS = 3
+MANY_DROPPED = 0.1
+"""The share of rows lost to missing values from which the loss is a warning."""
+
+
+def _gaps(columns: list[Column], among: Mask | None = None) -> str:
+    """The columns with the most missing values, and their counts."""
+    counts = {
+        name: np.count_nonzero(mask if among is None else mask & among)
+        for name, mask in missing_rows(columns).items()
+    }
+    worst = sorted((name for name in counts if counts[name]), key=lambda name: -counts[name])
+    return ", ".join(f"`{name}` ({counts[name]:,})" for name in worst[:6])
+
+
+def check_missing(complete: Mask, columns: list[Column], missing: str) -> None:
+    """Refuse missing values if the user asks for that, or if they leave too few rows."""
+    where = _gaps(columns)
+    if where and missing == "raise":
+        raise DataError(f"Values are missing in {where}. Pass `missing='drop'` to drop those rows.")
+    if (left := complete.sum()) < MIN_ROWS:
+        reason = f" Of {len(complete):,} rows, values are missing in {where}." if where else ""
+        raise DataError(f"{f'Only {left}' if left else 'No'} rows are left to fit.{reason}")
+
+
+def many_dropped(complete: Mask, columns: list[Column]) -> Iterator[DMLWarning]:
+    """Warn where so many rows are dropped that those left may be another population."""
+    if (share := 1 - complete.mean()) > MANY_DROPPED:
+        yield DataWarning(
+            f"{share:.0%} of the rows are dropped, as values are missing in "
+            f"{_gaps(columns, ~complete)}. The estimate is for the other rows only. If the "
+            "treatment was randomised, `I(x.fillna(0)) + I(x.isna())` in place of a numeric "
+            "control `x` keeps the rows that lack it."
+        )
+
+
+def weighted_rows(rows: Ints, weights: Column | None) -> tuple[Ints, Floats | None]:
+    """The rows of positive weight, and their weights scaled to mean one unless all are equal."""
+    if weights is None:
+        return rows, None
+    w = weights.numbers(rows, "weights")
+    if negative := np.sum(w < 0):
+        raise DataError(f"The weights `{weights.name}` are negative in {negative:,} rows.")
+    rows, w = rows[w > 0], w[w > 0]
+    if len(rows) < MIN_ROWS:
+        raise DataError(f"The weights `{weights.name}` are zero in all but {len(rows)} rows.")
+    return rows, w / w.mean() if np.ptp(w) else None
+
+
+def stand_ins(columns: list[Column], unit: Ints) -> Ints:
+    """Each row if it has all of some columns; else its unit's first that does, or -1."""
+    present, every = present_rows(len(unit), columns), np.arange(len(unit))
+    known = np.flatnonzero(present & (unit >= 0))[::-1]
+    first = np.full(int(unit.max(initial=0)) + 2, -1)
+    first[unit[known]] = known
+    return np.where(present, every, first[unit])
+
+
+def filled_within(column: Column, unit: Ints, time: Ints | None = None) -> Column | None:
+    """A column that never changes within units, with its gaps filled from the unit's other rows.
+
+    A control that units have only once may have been measured after their treatment. Given the
+    ``time``, it is therefore carried only forwards.
+    """
+    if column.missing is None:
+        return None
+    rows, known = stand_ins([column], unit), np.flatnonzero(~column.missing & (unit >= 0))
+    if not len(known) or varies_within(unit[known], column.codes(known)).any():
+        return None
+    gaps = column.missing & (rows >= 0)
+    if time is not None and len(known) < 1.5 * len(np.unique(unit[known])):
+        gaps &= time > time[rows]
+    return column.take(np.where(gaps, rows, np.arange(len(rows)))) if gaps.any() else None

@@ -1,0 +1,1 @@
+"""Solving a score, and running it on every split."""

@@ -1,0 +1,108 @@
+"""One split's parameters with their influence values."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from ..arrays import Floats
+from ..inference.joint import Joint
+
+
+class Moment(NamedTuple):
+    """The linear score z·(y − d′θ), with ``y`` of shape (n,), ``d`` (n, k) and ``z`` (n, l)."""
+
+    y: Floats
+    d: Floats
+    z: Floats
+
+
+class Representer(NamedTuple):
+    """What bounds the bias from an omitted confounder (Chernozhukov, Cinelli et al.).
+
+    ``resid`` (n,) is the outcome's residual, ``alpha`` (n, k) each parameter's Riesz representer,
+    and ``functional`` (n, k) the parameter's functional applied to its representer.
+    """
+
+    resid: Floats
+    alpha: Floats
+    functional: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Parameters from one split, and what each row contributes to their error.
+
+    Attributes
+    ----------
+    params : ndarray
+        ``(k,)``.
+    influence : ndarray
+        ``(n, k)``, weights included: the estimation error is about its mean over the rows.
+    names : tuple of str
+        By default the treatments', if they are as many.
+    moments : tuple of Moment
+        The linear scores that were solved, which group effects and weak-instrument sets reuse.
+    resid : ndarray or None
+        The outcome's held-out residual.
+    representer : callable or None
+        Called only for a sensitivity analysis, as it may need a further nuisance.
+    added_covariance : ndarray or 0
+        Covariance that the influence values cannot show, such as that of a group of one unit.
+    outcome_slopes : callable or None
+        For each moment, how much each row's ``y`` rises with its outcome.
+    joint : Joint or None
+        For joint inference, a change to the covariance, and the noise of the result.
+    without_sample : bool
+        Whether some of it was solved outside a fit, and so without weights.
+    """
+
+    params: Floats
+    influence: Floats
+    names: tuple[str, ...] = ()
+    moments: tuple[Moment, ...] = ()
+    resid: Floats | None = None
+    representer: Callable[[], Representer] | None = None
+    added_covariance: Any = 0.0
+    outcome_slopes: Callable[[], Sequence[Any]] | None = None
+    joint: Joint | None = None
+    without_sample: bool = False
+
+    @classmethod
+    def stack(cls, estimates: Sequence["Estimate"]) -> "Estimate":
+        """Several estimates as one, with their joint covariance."""
+        if len(estimates) == 1:
+            return estimates[0]
+        return cls(
+            np.concatenate([estimate.params for estimate in estimates]),
+            np.concatenate([estimate.influence.T for estimate in estimates]).T,
+            tuple(name for estimate in estimates for name in estimate.names),
+            tuple(moment for estimate in estimates for moment in estimate.moments),
+            added_covariance=block_diag(*(estimate._added_matrix for estimate in estimates)),
+            without_sample=any(estimate.without_sample for estimate in estimates),
+        )
+
+    @property
+    def _added_matrix(self) -> Floats:
+        return self.added_covariance + np.zeros((len(self.params), len(self.params)))
+
+    def named(self, *names: str, **details: Any) -> "Estimate":
+        """The same estimate with names for its parameters, and perhaps other attributes set."""
+        return replace(self, names=names or self.names, **details)
+
+    def select(self, which: slice) -> "Estimate":
+        """Some of the parameters."""
+        picked = self.transform(self.params[which], np.eye(len(self.params))[which])
+        return picked.named(*self.names[which])
+
+    def transform(self, params: Any, jacobian: Any) -> "Estimate":
+        """A smooth function of the parameters, given its value and derivative: the delta method."""
+        jacobian = np.atleast_2d(jacobian)
+        return Estimate(
+            np.atleast_1d(params),
+            self.influence @ jacobian.T,
+            added_covariance=jacobian @ self._added_matrix @ jacobian.T,
+            without_sample=self.without_sample,
+        )

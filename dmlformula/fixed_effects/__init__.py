@@ -1,0 +1,1 @@
+"""Fixed effects: declaring them, removing them, and what learners see beside them."""

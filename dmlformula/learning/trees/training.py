@@ -1,0 +1,104 @@
+"""The rows of one fit, with the target and the weights as integers."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...arrays import Floats, Ints
+from ...errors import LearnerError
+from ..base import Job
+from .binning import Bins
+from .jumps import sharpen
+from .splits import COUNT_MASK
+
+# The target's range is cut into this many steps. That is far finer than any fit can resolve, yet
+# coarse enough that the rounding error of a change of units seldom moves a value to another step.
+TARGET_STEPS = 1 << 24
+# The bits of the weights' sum. A mass holds four more, for heavy rows that are drawn many times.
+_WEIGHT_BITS = 32
+# Probabilities stay this far from zero and one, so that their odds are finite.
+_MARGIN = 1e-9
+# Row visits after which a kernel returns to Python, where Ctrl-C is noticed.
+WORK_PER_CALL = 30_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class BinnedRows:
+    """A training set, followed by the held-out rows that ride down its trees.
+
+    Attributes
+    ----------
+    codes : ndarray
+        ``(training + held-out rows, p)`` uint8 in C order.
+    target : ndarray
+        The training targets, from 0 to ``TARGET_STEPS``.
+    weight : ndarray
+        The training weights, positive.
+    low, spread : float
+        The least training target and their range, in the user's units.
+    """
+
+    codes: Ints
+    target: Ints
+    weight: Ints
+    low: float
+    spread: float
+
+    @classmethod
+    def of(cls, bins: Bins, job: Job, target: int, train: Ints, test: Ints) -> "BinnedRows":
+        """Gather the rows of one fit. No target outside ``train`` is read."""
+        if len(train) + len(test) > COUNT_MASK:
+            raise LearnerError(f"The tree learners take at most {COUNT_MASK:,} rows.")
+        y = job.targets[:, target][train]
+        low, spread = float(y.min()), float(np.ptp(y))
+        steps = np.rint((y - low) / (spread or 1.0) * TARGET_STEPS).astype(np.int64)
+        weights = np.ones(len(train)) if job.weights is None else job.weights[train]
+        rows = np.concatenate([train, test])
+        codes = bins.codes.take(rows, axis=0)
+        sharpen(bins, codes, rows, steps)
+        return cls(codes, steps, _integer_weights(weights), low, spread)
+
+    @cached_property
+    def columns(self) -> Ints:
+        """A transposed copy of the codes, in which a pass over one column reads no other."""
+        return np.ascontiguousarray(self.codes.T)
+
+    @property
+    def mean(self) -> float:
+        """The weighted mean of the training targets, in steps."""
+        return int(self.weight @ self.target) / int(self.weight.sum())
+
+    def in_units(self, steps: Floats) -> Floats:
+        """Turn predictions in steps into the user's units."""
+        return self.low + steps * (self.spread / TARGET_STEPS)
+
+
+def _integer_weights(weights: Floats) -> Ints:
+    """Scale by a power of two, which leaves no simple ratio of weights midway between integers."""
+    relative = weights / weights.max()
+    # Summed as integers, so that the order of the rows cannot change the scale.
+    total = int(np.rint(relative * 2.0**_WEIGHT_BITS).astype(np.int64).sum())
+    scale = 2.0 ** (2 * _WEIGHT_BITS - total.bit_length())
+    return np.maximum(np.rint(relative * scale), 1).astype(np.int64)
+
+
+def predict_folds(
+    bins: Bins, job: Job, predict: Callable[[BinnedRows, int, int], Floats]
+) -> list[Floats]:
+    """Run ``predict(sample, fold, target)`` for each fit, and return what ``crossfit`` does."""
+    folds, n_targets = job.folds, job.targets.shape[1]
+    predictions = [np.empty((n, n_targets)) for n in folds.test @ folds.sizes]
+
+    def run(task: tuple[int, int]) -> None:
+        fold, target = task
+        sample = BinnedRows.of(bins, job, target, folds.train_rows(fold), folds.test_rows(fold))
+        values = predict(sample, fold, target)
+        if job.kind == "probability":
+            values = values.clip(_MARGIN, 1 - _MARGIN)
+        predictions[fold][:, target] = values
+
+    job.workers.map(run, itertools.product(job.folds.tested(), range(n_targets)))
+    return predictions

@@ -1,0 +1,120 @@
+"""Averages of group-time effects (Callaway and Sant'Anna 2021), as functions of an estimate."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Floats, Ints, Mask
+from ...errors import OptionError, check_choice
+from ...estimation.engine import Run
+from ...estimation.estimate import Estimate
+from ...estimation.record import Record
+from ...estimation.solvers import solve_linear
+from ...inference.joint import Joint
+from ...postestimation.transformed import Derived, transformed
+from ...report.markup import formatter
+from .cohorts import Staggered
+
+AVERAGES = {
+    "event": "by periods since treatment",
+    "group": "by cohort",
+    "time": "by period",
+    "overall": "averaged over periods, then over treated units",
+    "simple": "averaged over cohorts and periods, by cohort size",
+}
+
+
+@dataclass(frozen=True)
+class Averages:
+    """Maps the cells' estimate to one average for each bucket, followed by the overall one."""
+
+    layout: Staggered
+    by: str
+
+    def _cells(self) -> tuple[Ints, Ints]:
+        cohort, period = np.array([cell[:2] for cell in self.layout.cells]).T
+        return cohort, period
+
+    def _buckets(self) -> dict[int, Mask]:
+        cohort, period = self._cells()
+        key = {"event": period - cohort, "group": cohort, "time": period}.get(self.by)
+        counted = (period >= cohort) | (self.by == "event")
+        return (
+            {} if key is None else {int(k): counted & (key == k) for k in np.unique(key[counted])}
+        )
+
+    @property
+    def axes(self) -> dict[str, list[float]]:
+        """Where the buckets lie in a plot."""
+        keys, layout = list(self._buckets()), self.layout
+        if self.by == "event":
+            return {
+                "Event time": [*map(float, keys)],
+                "pre": [float(e < -layout.anticipation) for e in keys],
+            }
+        if not keys or layout.periods.dtype.kind not in "iuf":
+            return {}
+        return {
+            "Cohort" if self.by == "group" else "Period": [float(layout.periods[k]) for k in keys]
+        }
+
+    def __call__(self, cells: Estimate) -> Estimate:
+        (cohort, period), buckets = self._cells(), self._buckets()
+        cohorts, member = np.unique(cohort, return_inverse=True)
+        # The cohorts' shares are estimated too, and the delta method counts their error.
+        joint = Estimate.stack([cells, *(solve_linear(self.layout.cohort == g) for g in cohorts)])
+        effects, shares = np.split(joint.params, [len(cohort)])
+
+        def average(emphasis: Floats) -> Floats:
+            """The mean under weights of emphasis times cohort share, followed by its gradient."""
+            total = emphasis @ shares[member]
+            value = emphasis * shares[member] @ effects / total
+            by_share = np.bincount(member, emphasis * (effects - value), len(cohorts))
+            return np.concatenate([[value], emphasis * shares[member] / total, by_share / total])
+
+        rows, post = [average(1.0 * cells) for cells in buckets.values()], 1.0 * (period >= cohort)
+        if self.by in ("event", "time"):
+            overall = np.mean(
+                [row for key, row in zip(buckets, rows, strict=True) if key >= 0], axis=0
+            )
+        else:
+            lengths = np.maximum(np.bincount(member, post), 1)[member]
+            overall = average(post if self.by == "simple" else post / lengths)
+        table = np.array([*rows, overall])
+        names = [
+            f"{self.by}[{key if self.by == 'event' else self.layout.label(key)}]" for key in buckets
+        ]
+        averages = joint.transform(table[:, 0], table[:, 1:])
+        return averages.named(
+            *names, "ATT", joint=_averaged(cells.joint, table[:, 1 : 1 + len(cohort)])
+        )
+
+
+def _averaged(joint: Joint | None, weights: Floats) -> Joint | None:
+    """The cohorts share one comparison group, so averaging them is not taken to remove noise."""
+    if joint is None:
+        return None
+    noise = np.sqrt(weights @ np.diag(joint.noise))
+    return Joint(weights @ joint.covariance @ weights.T, np.outer(noise, noise))
+
+
+def aggregated(record: Record, run: Run, by: str) -> tuple[Derived, Derived]:
+    """Averages of group-time effects, and their own overall average."""
+    if not isinstance(run.design.layout, Staggered):
+        raise OptionError("`aggregate` belongs to the results of `did`.")
+    check_choice("by", by, AVERAGES)
+    averages = Averages(run.design.layout, by)
+    record, derived = transformed(record, run, averages, AVERAGES[by], axes={})
+
+    def part(which: slice, **changes: Any) -> Derived:
+        chosen = derived.derive(partial(Estimate.select, which=which))
+        return replace(record.select(which), **changes), chosen
+
+    show = formatter(record.se[-1])
+    line = {"Overall": f"{show(record.params[-1])} (std. error {show(record.se[-1])})"}
+    buckets = slice(max(1, len(record.names) - 1))
+    overall = part(slice(-1, None))
+    details = {"axes": averages.axes, "facts": record.facts | line, "overall": overall[0]}
+    return part(buckets, kind="averages", **details), overall

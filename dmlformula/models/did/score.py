@@ -1,0 +1,196 @@
+"""Difference in differences, with trends that are parallel given the controls."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+
+from ...arrays import Floats
+from ...crossfit.crossfit import CrossFit
+from ...crossfit.requests import Request, mean_of, probability_of
+from ...crossfit.sample import Sample
+from ...data.design import Design
+from ...errors import IdentificationError, OptionError, check_choice
+from ...estimation.estimate import Estimate
+from ...estimation.solvers import solve_linear
+from ...inference.rare_events import EVENTS, unseen_variance
+from ...options import Shared, check_whole, with_shared_options
+from ...results.results import Results
+from ..model import Model, fit_model
+from ..potential import signal
+from .cohorts import Cell, ComparisonGroup, staggered
+from .small_cohorts import small_cohort_covariance
+
+CONTROLS = {"never": "never-treated", "notyet": "not-yet-treated"}
+
+
+def group_time_effects(design: Design, fit: CrossFit) -> Estimate:
+    """The score for the effect on the treated, in each cohort and period.
+
+    In a panel it is applied to the change from the base period. With repeated cross-sections the
+    treated rows are compared with three groups, each reweighted to the treated rows' controls, so
+    that the mix of units may change over time (Sant'Anna and Xu).
+    """
+    layout = design.layout
+    requests: dict[Hashable, Request] = {}
+    for cell in layout.cells:
+        for comparison in cell.comparisons:
+            requests |= _nuisances(design, cell, comparison)
+    fitted = dict(zip(requests, fit.each(requests.values()), strict=True))
+    effects = Estimate.stack([_effect(design, fit, cell, fitted) for cell in layout.cells])
+    names = (f"ATT({layout.label(c.cohort)}, {layout.label(c.period)})" for c in layout.cells)
+    added_covariance, joint = small_cohort_covariance(design, effects.influence)
+    added_covariance += np.diag([_rare_events(design, cell) for cell in layout.cells])
+    return effects.named(
+        *names, moments=(), resid=None, added_covariance=added_covariance, joint=joint
+    )
+
+
+def _keys(design: Design, cell: Cell, comparison: ComparisonGroup) -> tuple[Hashable, Hashable]:
+    """What tells one outcome model, and one propensity model, from another."""
+    change = None if design.layout.outcomes is None else (cell.period, cell.base)
+    rows = id(comparison.group), cell.view
+    return ("outcome", change, *rows), ("propensity", id(cell.treated), *rows)
+
+
+def _nuisances(design: Design, cell: Cell, comparison: ComparisonGroup) -> dict[Hashable, Request]:
+    """The comparison group's outcome model and the propensity, where there is enough to learn."""
+    (outcome, propensity), group = _keys(design, cell, comparison), comparison.group
+    if not group.can_teach:
+        return {}
+    name, y = design.layout.target(cell, design)
+    requests = {
+        outcome: mean_of(
+            "outcome", y, rows=group.rows, name=f"E[{name}|{group.label},X]", view=cell.view
+        )
+    }
+    if cell.treated.can_teach:
+        name = f"P({cell.treated.label}, not {group.label}|X)"
+        requests[propensity] = probability_of(
+            "treatment",
+            cell.treated.rows,
+            within=comparison.with_treated,
+            name=name,
+            view=cell.view,
+        )
+    return requests
+
+
+def _effect(design: Design, fit: CrossFit, cell: Cell, fitted: dict[Hashable, Floats]) -> Estimate:
+    y, treated = design.layout.target(cell, design)[1], cell.treated.rows
+    total, kept = treated * y, np.ones(design.n, dtype=bool)
+    for comparison in cell.comparisons:
+        (outcome, propensity), rows = (
+            _keys(design, cell, comparison),
+            np.flatnonzero(comparison.with_treated),
+        )
+        arm, w = treated[rows], None if design.weights is None else design.weights[rows]
+        if outcome in fitted:
+            g = fitted[outcome][rows]
+        else:
+            # In repeated cross-sections, a cohort's base period takes the shape of the others'.
+            shape = fitted.get(_keys(design, cell, cell.comparisons[-1])[0], np.zeros(design.n))[
+                rows
+            ]
+            g = shape + np.average(y[rows] - shape, weights=~arm * (1 if w is None else w))
+        m = (
+            fitted[propensity][rows]
+            if propensity in fitted
+            else np.full(len(rows), Sample(w).mean(arm))
+        )
+        p = np.array([1 - m, m]).T
+        if propensity in fitted:
+            p, inside = fit.bound(design.treatments[0], p, divides=[0])
+            kept[rows] &= True if inside is None else inside
+        total[rows] += comparison.sign * signal(y[rows], g, p, arm, arm=0, among=1)
+    if not (kept & treated).any():
+        raise IdentificationError(f"`trim` leaves no rows of {cell.treated.label}.")
+    return solve_linear(y=kept * total, d=kept * treated)
+
+
+def _rare_events(design: Design, cell: Cell) -> float:
+    """The variance that a cell's groups cannot show, where their outcomes all but never vary."""
+    y, total = design.layout.target(cell, design)[1], 0.0
+    # A small cohort already borrows its variance.
+    groups = [group for group in cell.own_groups if not group.is_small] + cell.other_groups
+    if all(len(np.unique(y[group.head])) > EVENTS for group in groups):
+        return total
+    member = np.select([group.rows for group in groups], range(1, len(groups) + 1))
+    outcomes = design.y if design.layout.outcomes is None else design.layout.outcomes
+    if (unseen := unseen_variance(y, member, np.ptp(outcomes) ** 2)) is None:
+        return total
+    for group in groups:
+        w = group.rows * (1.0 if design.weights is None else design.weights)
+        total += np.sum(w**2 * unseen) / w.sum() ** 2
+    return total
+
+
+@with_shared_options
+def did(
+    formula: str,
+    data: Any,
+    *,
+    time: Any,
+    unit: Any = None,
+    cohort: Any = None,
+    control: str = "never",
+    anticipation: int = 0,
+    base: str = "varying",
+    **options: Unpack[Shared],
+) -> Results:
+    """Estimate group-time effects of a treatment that stays on (Callaway and Sant'Anna 2021).
+
+    ``aggregate`` turns them into an event study or one number.
+
+    Parameters
+    ----------
+    formula : str
+        ``"outcome ~ treated | controls"``, where ``treated`` is 1 from a unit's first treated
+        period on. Controls that change over time are taken from the earlier period of each pair.
+    data : DataFrame
+    time : str
+        Periods: numbers, dates or ordered categories. Event time counts the data's own periods.
+    unit : str, optional
+        For a panel, which may be unbalanced. Errors are clustered by unit, or by ``cluster``.
+    cohort : str, optional
+        Each row's first treated period, with 0 or a missing value for never. Repeated
+        cross-sections need it.
+    control : {"never", "notyet"}
+        Compare with units that are never treated, or also with those not yet treated.
+    anticipation : int
+        How many periods before the treatment it may already have an effect.
+    base : {"varying", "universal"}
+        Compare each period before the treatment with the one before it, or with the last one.
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> data = dml.datasets.make_did()
+    >>> result = dml.did("y ~ d | x1 + x2 + x3", data, unit="unit", time="time", learner="lasso")
+    >>> list(result.aggregate("event").params.index[-2:])
+    ['event[2]', 'event[3]']
+    """
+    check_choice("control", control, CONTROLS)
+    check_choice("base", base, ("varying", "universal"))
+    check_whole("anticipation", anticipation, 0, 1000)
+    if unit is None and cohort is None:
+        raise OptionError(
+            "`did` needs `unit=` for a panel, or `cohort=` for repeated cross-sections."
+        )
+    estimand = f"Effects on the treated against {CONTROLS[control]} units, {base} base period"
+    model = Model(
+        "did",
+        "Difference in differences",
+        ("DiD", estimand + f", anticipation of {anticipation}" * bool(anticipation)),
+        group_time_effects,
+        ("unit", "time", "cohort", "control", "anticipation", "base"),
+        binary=("treatment",),
+        panel={"time": time} | ({} if unit is None else {"unit": unit}),
+        reserved=(cohort,),
+        reshape=partial(staggered, control, anticipation, base, cohort),
+        by_period=unit is not None,
+        with_instruments="for a treatment that needs them, use `dml.pliv` with fixed effects",
+        axes=lambda design: design.layout.axes,
+    )
+    return fit_model(model, formula, data, options)

@@ -1,0 +1,1 @@
+"""What follows from a fit: heterogeneity, sensitivity, balance and diagnostics."""

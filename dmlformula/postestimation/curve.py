@@ -1,0 +1,63 @@
+"""A conditional effect as a function of its variables, from the coefficients of each split."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..estimation.record import Record
+from ..inference.splits import combine_each
+from .basis import Basis
+
+# A variable with fewer values than this is plotted at those values alone.
+_DISCRETE = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """``record`` holds the coefficients on ``basis``: a block for each of ``parameters``."""
+
+    record: Record
+    basis: Basis
+    parameters: tuple[str, ...]
+
+    def at(self, data: Any, alpha: float, joint: bool, parameter: str | None) -> pd.DataFrame:
+        """The effect at some rows, with its error and limits.
+
+        The splits are combined point by point, as medians of coefficients depend on the basis.
+        """
+        (basis, index), record = self.basis(data), self.record
+        j, count = replace(record, names=self.parameters).pick(parameter)[0], basis.shape[1]
+        own = record.select(slice(j * count, (j + 1) * count))
+        variances = np.array([np.sum(basis @ v * basis, axis=1) for v in own.split_covariances])
+        effect, se = combine_each(own.split_params @ basis.T, variances, own.combine)
+        points = basis[~np.isnan(se)]
+        jointly = own.split_covariances.mean(axis=0) if joint and len(points) else None
+        margin = se * record.critical_value(alpha, jointly, points)
+        return pd.DataFrame(
+            {"effect": effect, "se": se, "lower": effect - margin, "upper": effect + margin},
+            index=index,
+        )
+
+    @property
+    def numeric(self) -> list[str]:
+        """The variables along which a curve can be drawn."""
+        anchor = self.basis.anchor
+        return [x for x in anchor if anchor[x].dtype.kind == "f" and anchor[x].nunique() > 2]
+
+    def lines(self, along: str, alpha: float) -> dict[str, pd.DataFrame]:
+        """Each effect over a variable's usual range, with the others at their typical values."""
+        anchor = self.basis.anchor
+        inner = anchor[along][anchor[along].between(*anchor[along].quantile([0.01, 0.99]))]
+        grid = np.unique(inner)
+        grid = grid if len(grid) < _DISCRETE else np.linspace(grid[0], grid[-1], 200)
+        typical = {
+            name: values.quantile(0.5, "lower") if name in self.numeric else values.mode()[0]
+            for name, values in anchor.items()
+        }
+        data, lines = pd.DataFrame(typical | {along: grid}), {}
+        for name in self.parameters:
+            line, band = (self.at(data, alpha, joint, name) for joint in (False, True))
+            lines[name] = line.assign(x=grid, low=band["lower"], high=band["upper"])
+        return lines

@@ -1,0 +1,51 @@
+"""What a fit says about its instruments, over all the splits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import OptionError
+from ..estimation.record import Record
+from ..inference import hypotheses, intervals
+from ..inference.instruments import Instruments, robust_set
+from ..inference.splits import centre
+
+
+def _stages(record: Record, what: str) -> Sequence[Instruments]:
+    if not record.first_stages:
+        raise OptionError(f"`{what}` belongs to the results of `pliv` and `iivm` themselves.")
+    return record.first_stages
+
+
+def strength(record: Record) -> pd.DataFrame:
+    """The first stage of each treatment."""
+    coefs, errors, f, r2 = (
+        centre([getattr(stage, name) for stage in record.first_stages], record.combine)
+        for name in ("coefs", "errors", "f", "partial_r2")
+    )
+    count = coefs.shape[1] - len(coefs) + 1
+    table = {"coef": coefs[:, 0], "se": errors[:, 0]} if coefs.shape[1] == 1 else {}
+    p_values = np.array([intervals.wald_p_value(x * count, count, record.df) for x in f])
+    table |= {"F": f, "pvalue": p_values} | ({} if np.isnan(r2).all() else {"partial_r2": r2})
+    return pd.DataFrame(table, index=list(record.names))
+
+
+def anderson_rubin(record: Record, alpha: float) -> list[tuple[float, float]]:
+    """The confidence set that needs no strength."""
+    stages = _stages(record, "robust_conf_set")
+    treatments, count = stages[0].coefs.shape
+    if treatments > 1:
+        raise OptionError(f"`robust_conf_set` needs one treatment, and there are {treatments}.")
+    return robust_set(stages, intervals.score_critical_value(alpha, count, record.df))
+
+
+def hansen(record: Record) -> Any:
+    """The test of the over-identifying restrictions."""
+    stages = _stages(record, "overid_test")
+    treatments, count = stages[0].coefs.shape
+    if count == treatments:
+        raise OptionError("`overid_test` needs more instruments than treatments.")
+    statistic = float(centre([stage.j for stage in stages], record.combine))
+    return hypotheses.joint_result(statistic, count - treatments, np.inf, use_f=False)

@@ -1,0 +1,164 @@
+"""Effects within groups, or along the columns of a basis."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ..arrays import Floats, Ints, is_dummy, partitions
+from ..crossfit.crossfit import CrossFit
+from ..data.design import Design
+from ..errors import (
+    DataWarning,
+    DMLWarning,
+    OptionError,
+    WeakInstrumentWarning,
+    quoted,
+)
+from ..estimation.engine import Run, Score
+from ..estimation.estimate import Estimate, Moment
+from ..estimation.instruments import examine
+from ..estimation.record import Record
+from ..estimation.residual_checks import predicts_assignment
+from ..estimation.residuals import IV_TYPE, PARTIALLING_OUT, with_learned_g
+from ..estimation.solvers import solve_linear, with_rare_events
+from ..inference.instruments import WEAK_F
+from ..inference.rare_events import unseen_in_any
+from .diagnostics import diagnostics
+from .moderators import Moderators, interacted, products, times, with_moderators
+from .transformed import Derived, transformed
+
+
+def moderated(record: Record, run: Run, by: Moderators) -> Derived:
+    """The effect within groups, or as a linear function of a basis."""
+    found, notes, effects = list(by.warnings), [*record.notes, *by.notes], run.design.effects
+    if effects is not None and not run.can_refit:
+        raise OptionError(
+            "Under fixed effects, effects by group or along a variable need a refit, which `Known` "
+            "cannot do. Give the treatments as `d + d:moderator`, with the moderator among the "
+            "controls and a column of `Known` values for each."
+        )
+    if by.outside and predicts_assignment(by.columns, *run.replay(0), run.dependence):
+        found.append(_not_a_control(run, by))
+        # Under fixed effects there is a refit in any case.
+        if effects is None and run.can_refit:
+            run = run.on(with_moderators(by, run.design))
+            record = _refitted(record, run)
+    if by.groups is not None and (strengths := _first_stages(run, by)):
+        shown = "; ".join(f"{f:,.1f}" for f in strengths.values())
+        notes.append(f"First-stage F by group: {shown}.")
+        found += _weak_groups(strengths)
+    unseen = unseen_in_any(run.design.y, _cells(run.design, by))
+    function = partial(_projected, by, unseen)
+    if effects is not None:
+        # Times a moderator, a treatment's own fixed effects are no longer ones that are removed.
+        run = replace(run.on(interacted(by, run.design)), score=partial(_iv_type, run.score))
+        record = _refitted(record, run)
+        function = partial(_leading, products(record.names, by.names), unseen)
+        notes.append(f"From a refit with the treatments times `{by.label}`.")
+    # Without a refit, g would hold one effect for all rows, so the first score is the one used.
+    used, other = (PARTIALLING_OUT, IV_TYPE) if effects is None else (IV_TYPE, PARTIALLING_OUT)
+    words = record.facts["Estimand"].replace(f"{other} score", f"{used} score")
+    record = replace(record, facts=record.facts | {"Estimand": words})
+    absent = int(np.sum(~by.present))
+    return transformed(
+        record,
+        run,
+        function,
+        f"{'as a function of' if by.groups is None else 'by'} {by.label}",
+        found,
+        nobs=record.nobs - absent,
+        n_missing=record.n_missing + absent,
+        notes=notes,
+        axes={"block": [float(j) for j in range(len(record.names)) for _ in by.names]},
+    )
+
+
+def _refitted(record: Record, run: Run) -> Record:
+    return replace(
+        record,
+        diagnostics=diagnostics(run.splits()),
+        controls=list(run.design.x.names),
+        facts=record.facts | run.facts(),
+    )
+
+
+def _cells(design: Design, by: Moderators) -> Iterator[Ints]:
+    """The arms within the groups, or within those that a basis's dummies mark."""
+    if by.groups is None:
+        groupings = partitions(by.columns[:, [is_dummy(column) for column in by.columns.T]])
+    else:
+        groupings = [by.groups]
+    for arms in design.assigned:
+        for groups in groupings:
+            yield groups.astype(np.int32) * (int(arms.max()) + 1) + arms
+
+
+def _projected(by: Moderators, unseen: Floats | None, estimate: Estimate) -> Estimate:
+    return with_rare_events(project(estimate, by.columns, by.names), unseen)
+
+
+def _iv_type(score: Score, design: Design, fit: CrossFit) -> Estimate:
+    """With many treatments, this score suffers much less from their nuisances' errors."""
+    return with_learned_g(score(design, fit), design, fit)
+
+
+def _leading(names: list[str], unseen: Floats | None, estimate: Estimate) -> Estimate:
+    chosen = with_rare_events(estimate, unseen).select(slice(len(names)))
+    return chosen.named(*names, moments=estimate.moments)
+
+
+def _not_a_control(run: Run, by: Moderators) -> DMLWarning:
+    design = run.design
+    remedy = "come from a refit that controls for it" if run.can_refit else "may be badly biased"
+    return DataWarning(
+        f"`{by.label}` is not a control, yet it predicts "
+        f"{quoted(design.instruments or design.treatments)} beyond the controls, so the effects by "
+        f"it {remedy}. If it was fixed before the treatment, add it to the controls: the overall "
+        "estimate may be confounded too. If it was not, effects by it are not causal."
+    )
+
+
+def _first_stages(run: Run, groups: Moderators) -> dict[str, float]:
+    """The strength of the instruments in each group, in the first split."""
+    if not run.design.instruments:
+        return {}
+    estimate, fit = run.replay(0)
+    strengths = {}
+    for y, d, z in estimate.moments[:1]:
+        for name, rows in zip(groups.names, groups.columns.T, strict=True):
+            inside = Moment(y * rows, d * rows[:, None], z * rows[:, None])
+            strengths[name] = examine(inside, estimate.params, fit.sample, run.dependence).f.min()
+    return strengths
+
+
+def _weak_groups(strengths: dict[str, float]) -> list[DMLWarning]:
+    if not (weak := [name for name, f in strengths.items() if f < WEAK_F]):
+        return []
+    return [
+        WeakInstrumentWarning(
+            f"Weak first stage in {quoted(weak)}: F is as low as {min(strengths.values()):.2f}, "
+            "and the intervals there may not cover. Use fewer groups."
+        )
+    ]
+
+
+def project(estimate: Estimate, basis: Floats, names: Sequence[str]) -> Estimate:
+    """Replace each θ of z·(y − d′θ) by b′β, and z by z ⊗ b, for the rows' basis values b.
+
+    This is the R-learner for the partially linear models and the doubly robust learner for the
+    interactive ones. With group dummies it solves the score within each group.
+    """
+    if sum(moment.d.shape[1] for moment in estimate.moments) != len(estimate.params):
+        raise OptionError(
+            "Group and conditional effects belong to `plr`, `pliv`, `irm`, `iivm`, `plpr` and a "
+            "score made by `solve_linear`."
+        )
+    varying = []
+    for y, d, z in estimate.moments:
+        spread = times(d, basis)
+        varying.append(solve_linear(y, spread, spread if z is d else times(z, basis)))
+    return Estimate.stack(varying).named(
+        *products(estimate.names, names), outcome_slopes=estimate.outcome_slopes
+    )

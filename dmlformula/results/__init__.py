@@ -1,0 +1,1 @@
+"""The classes that models return, and their saved form."""

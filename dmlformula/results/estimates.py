@@ -1,0 +1,283 @@
+"""The part of a result that needs no rows: estimates, intervals, tests and the summary."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from ..errors import OptionError, check_choice, quoted
+from ..estimation.record import Diagnostic, Record
+from ..inference import hypotheses, intervals
+from ..inference.splits import centre
+from ..postestimation import first_stage
+
+if TYPE_CHECKING:
+    from ..report.summary import Summary
+
+_ADJUSTMENTS = ("romano-wolf", "holm", "bonferroni", "sidak", "fdr_bh", "fdr_by")
+
+
+class ModelNames(NamedTuple):
+    """What was fitted, under the names that statsmodels' tools look for."""
+
+    name: str
+    formula: str
+    endog_names: str
+    exog_names: list[str]
+    control_names: list[str]
+    instrument_names: list[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimates:
+    """Estimates and inference, named as in statsmodels. Every property hands out a copy."""
+
+    _record: Record
+
+    def _series(self, values: Any) -> pd.Series:
+        return pd.Series(values, index=list(self._record.names))
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates: the median, or mean, over the splits."""
+        return self._series(self._record.params)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Standard errors, with the spread between splits."""
+        return self._series(self._record.se)
+
+    @property
+    def bse_unadjusted(self) -> pd.Series:
+        """The median, or mean, of the splits' own standard errors."""
+        return self._series(centre(self._record.split_se, self._record.combine))
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """The estimates over their standard errors."""
+        return self._series(intervals.t_values(self._record.params, self._record.se))
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values for a zero effect."""
+        return self._series(intervals.p_values(self.tvalues.to_numpy(), self.df_resid))
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._record.nobs
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows dropped for missing values."""
+        return self._record.n_missing
+
+    @property
+    def df_resid(self) -> float:
+        """Degrees of freedom of the tests: the clusters less one, or else infinity."""
+        return self._record.df
+
+    @property
+    def use_t(self) -> bool:
+        """Whether tests use Student's t, as they do with clusters, and not the normal."""
+        return bool(np.isfinite(self.df_resid))
+
+    @property
+    def model(self) -> ModelNames:
+        """The formula, and the names of the outcome, parameters, controls and instruments."""
+        r = self._record
+        return ModelNames(
+            r.model, r.formula, r.outcome, [*r.names], [*r.controls], [*r.instruments]
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        """The text of every warning that the fit raised."""
+        return list(self._record.warnings)
+
+    @property
+    def splits(self) -> pd.DataFrame:
+        """Each split's estimate and standard error: a row for each split and parameter."""
+        r = self._record
+        count = len(r.split_params)
+        return pd.DataFrame(
+            {
+                "split": np.repeat(np.arange(count), len(r.names)),
+                "parameter": list(r.names) * count,
+                "coef": r.split_params.ravel(),
+                "se": r.split_se.ravel(),
+            }
+        )
+
+    @property
+    def diagnostics(self) -> pd.DataFrame:
+        """Held-out RMSE, R² and stacking weight: a row for each nuisance and learner."""
+        return pd.DataFrame(list(self._record.diagnostics), columns=list(Diagnostic._fields))
+
+    def fit(self, **options: Any) -> Self:
+        """Return these results: the model was fitted when it was called."""
+        if options:
+            raise OptionError(
+                f"`fit` takes no {quoted(options)}. Errors are always robust, and options such as "
+                "`cluster=` and `weights=` go in the model's own call."
+            )
+        return self
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of the estimates."""
+        names = list(self._record.names)
+        return pd.DataFrame(self._record.covariance, index=names, columns=names)
+
+    def conf_int(self, alpha: float = 0.05, joint: bool = False) -> pd.DataFrame:
+        """Confidence intervals, in columns 0 and 1.
+
+        Parameters
+        ----------
+        alpha : float
+            0.05 gives 95% intervals.
+        joint : bool
+            Widen them into a sup-t band that covers all the parameters at once.
+        """
+        return pd.DataFrame(self._record.limits(alpha, joint), index=list(self._record.names))
+
+    confint = conf_int
+
+    def p_adjust(self, method: str = "romano-wolf") -> pd.Series:
+        """P-values adjusted for testing all the parameters.
+
+        Parameters
+        ----------
+        method : {"romano-wolf", "holm", "bonferroni", "sidak", "fdr_bh", "fdr_by"}
+        """
+        check_choice("method", method, _ADJUSTMENTS)
+        r = self._record
+        adjusted = self._series(r.p_values_to_adjust())
+        if method == "romano-wolf":
+            covariance = r.basis_of_test(len(r.names)).covariance
+            return self._series(intervals.romano_wolf(adjusted.to_numpy(), covariance, r.seed))
+        from statsmodels.stats.multitest import multipletests
+
+        adjusted[adjusted.notna()] = multipletests(adjusted.dropna(), method=method)[1]
+        return adjusted
+
+    def t_test(self, r_matrix: Any) -> Any:
+        """Test linear hypotheses one by one, such as ``"d1 = d2"``; a matrix works too."""
+        r = self._record
+        return hypotheses.t_test(
+            *hypotheses.restrictions(r_matrix, r.names), r.params, r.covariance, r.df
+        )
+
+    def wald_test(self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
+        """Test linear hypotheses jointly, such as ``"d1 = 0, d2 = 0"``.
+
+        The statistic is chi-squared or, with clusters or ``use_f``, F. It is always a scalar.
+        With clusters the F is Hotelling's, which allows for the noise in their covariance.
+        """
+        r, q = hypotheses.restrictions(r_matrix, self._record.names)
+        return hypotheses.wald_test(
+            r, q, self._record.params, self._record.basis_of_test(len(r)), use_f
+        )
+
+    def f_test(self, r_matrix: Any) -> Any:
+        """Test linear hypotheses jointly, with the F statistic."""
+        return self.wald_test(r_matrix, use_f=True)
+
+    def equality_test(self) -> Any:
+        """Test that the parameters are all equal, or that a conditional effect is constant.
+
+        Where the fit had several effects, each may have its own common value.
+        """
+        r = self._record
+        block, unit = np.array(r.axes.get("block", np.zeros(len(r.names)))), np.eye(len(r.names))
+        later = np.flatnonzero(block[1:] == block[:-1]) + 1
+        if not len(later):
+            raise OptionError("`equality_test` needs two or more groups or parameters.")
+        return self.wald_test(unit[later] - (0 if r.kind == "curve" else unit[later - 1]))
+
+    def pretrend_test(self) -> Any:
+        """For ``did`` and its event study: test that all effects before treatment are zero."""
+        before = np.flatnonzero(self._record.axes.get("pre", []))
+        if not len(before):
+            raise OptionError(
+                "`pretrend_test` needs the results of `did`, or their event study, with "
+                "two or more periods before a treatment."
+            )
+        return self.wald_test(np.eye(len(self._record.names))[before])
+
+    @property
+    def first_stage(self) -> pd.DataFrame:
+        """The strength of the instruments: a row for each treatment.
+
+        ``F`` is robust as the fit's errors are, and with several treatments conditional on the
+        others. With one instrument, ``coef`` and ``se`` give its effect on the treatment.
+        """
+        if not self._record.first_stages:
+            # A property must raise this kind, for `hasattr` and for tab completion.
+            raise AttributeError(
+                "`first_stage` belongs to the results of `pliv` and `iivm` themselves. The "
+                "summary of `gate` has each group's F."
+            )
+        return first_stage.strength(self._record)
+
+    def robust_conf_set(self, alpha: float = 0.05) -> list[tuple[float, float]]:
+        """The Anderson-Rubin confidence set, which is valid however weak the instruments are.
+
+        Returns
+        -------
+        list of (low, high)
+            One interval, two rays, the whole line, or nothing if the instruments contradict each
+            other. With repeated splits, the values that at least half of them accept.
+        """
+        return first_stage.anderson_rubin(self._record, alpha)
+
+    def overid_test(self) -> Any:
+        """Hansen's J test that all the instruments point to the same effect."""
+        return first_stage.hansen(self._record)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The summary's table of coefficients."""
+        t, limits = "t" if self.use_t else "z", self.conf_int(alpha)
+        return pd.DataFrame(
+            {
+                "coef": self.params,
+                "std err": self.bse,
+                t: self.tvalues,
+                f"P>|{t}|": self.pvalues,
+                f"[{alpha / 2:g}": limits[0],
+                f"{1 - alpha / 2:g}]": limits[1],
+            }
+        )
+
+    def summary(self, alpha: float = 0.05) -> "Summary":
+        """What was estimated and how, the estimates, the quality of the nuisances, and warnings.
+
+        Returns
+        -------
+        statsmodels.iolib.summary.Summary
+            With ``as_text``, ``as_html``, ``as_latex`` and ``as_markdown``.
+        """
+        from ..report.summary import summarise
+
+        return summarise(self._record, self.summary_frame(alpha), alpha)
+
+    def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
+        """Each estimate with its interval, or with ``joint`` its band. Returns matplotlib axes.
+
+        Effects by quantile, period or event time are drawn along that axis, with both.
+        """
+        from ..report.effects import plot_effects
+
+        return plot_effects(self._record, ax, alpha, joint)
+
+    def plot_splits(self, ax: Any = None, parameter: str | None = None, alpha: float = 0.05) -> Any:
+        """One parameter's estimate in each split, against the combined one."""
+        from ..report.effects import plot_splits
+
+        return plot_splits(self._record, ax, parameter, alpha)
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()

@@ -1,0 +1,316 @@
+"""What every model returns. Its methods need the rows, and only delegate."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import NotSavedError, OptionError
+from ..estimation.engine import Run
+from ..models.did.aggregates import aggregated
+from ..models.did.cohorts import Staggered
+from ..postestimation.balance import balance_table, contrast
+from ..postestimation.basis import find_basis
+from ..postestimation.curve import Curve
+from ..postestimation.groups import find_groups
+from ..postestimation.heterogeneity import moderated
+from ..postestimation.sensitivity import analyse
+from ..report.markup import confidence
+from ..runtime.caller import caller_scope
+from . import storage
+from .estimates import Estimates
+from .sensitivity import Sensitivity
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results(Estimates):
+    """The results of a fit: frozen, picklable, and named as statsmodels names things.
+
+    Row-level output is on the index of the data, with NaN for rows that were not used.
+
+    Examples
+    --------
+    >>> import dmlformula as dml
+    >>> result = dml.plr("y ~ d | .", dml.datasets.make_plr(), learner="lasso")
+    >>> low, high = result.conf_int().loc["d"]
+    >>> bool(low < result.params["d"] < high)
+    True
+    """
+
+    _run: Run | None = None
+
+    def _rows(self, what: str, own: bool = False) -> Run:
+        if self._run is None:
+            raise _not_saved(what)
+        if own and self._run.derived:
+            raise OptionError(
+                f"`{what}` is not offered for groups, curves or aggregates of effects."
+            )
+        return self._run
+
+    def predictions(self, rep: int = 0) -> pd.DataFrame:
+        """One split's held-out predictions, before any clipping: a column for each nuisance."""
+        run = self._rows("predictions")
+        nuisances = sorted(run.replay(rep)[1].nuisances, key=lambda n: n.role != "outcome")
+        values = np.array(
+            [
+                n.values if n.within is None else np.where(n.within, n.values, np.nan)
+                for n in nuisances
+            ]
+        ).reshape(-1, run.design.n)
+        return run.design.on_index(values.T, [nuisance.name for nuisance in nuisances])
+
+    def influence(self, rep: int = 0) -> pd.DataFrame:
+        """One split's influence values: the estimation error is about their mean."""
+        run = self._rows("influence")
+        return run.design.on_index(run.replay(rep)[0].influence, list(self._record.names))
+
+    def folds(self, rep: int = 0) -> pd.Series:
+        """The fold in which one split held out each row."""
+        run = self._rows("folds")
+        return run.design.on_index(run.folds(rep).labels[:, None], ["fold"])["fold"].astype("Int64")
+
+    @property
+    def resid(self) -> pd.Series:
+        """The outcome's held-out residual in the first split; NaN where the model has none."""
+        run = self._rows("resid")
+        design, resid = run.design, run.replay(0)[0].resid
+        values = np.full(design.n, np.nan) if resid is None else resid
+        return design.on_index(values[:, None], ["resid"])["resid"]
+
+    def gate(self, by: Any) -> "Results":
+        """The effect within each group: from the fit's predictions, or under fixed effects a refit.
+
+        Parameters
+        ----------
+        by : str, list of str or array
+            A column, several to cross, a formula such as ``"pd.qcut(inc, 5)"`` or
+            ``"age > 40"``, or a label for each row. If the groups are not among the controls but
+            predict the treatment, the nuisances are learned again with them, with a warning.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> groups = dml.irm("y ~ d | .", dml.datasets.make_irm(4000)).gate("I(x1 > 0)")
+        >>> bool(groups.equality_test().pvalue < 0.05)
+        True
+        """
+        run = self._rows("gate", own=True)
+        groups = find_groups(run.design, by, caller_scope())
+        return Results(*moderated(self._record, run, groups))
+
+    def cate(self, basis: str) -> "ConditionalResults":
+        """The effect as a linear function of a formula's terms, with an intercept.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> curve = dml.irm("y ~ d | .", dml.datasets.make_irm()).cate("bs(x1, df=4)")
+        >>> list(curve.predict({"x1": [-1.0, 0.0, 1.0]}))
+        ['effect', 'se', 'lower', 'upper']
+        """
+        run = self._rows("cate", own=True)
+        columns, again = find_basis(run.design, basis, caller_scope())
+        record, derived = moderated(self._record, run, columns)
+        curve = Curve(record, again, tuple(self._record.names))
+        return ConditionalResults(replace(record, kind="curve"), derived, curve)
+
+    def aggregate(self, by: str = "event") -> "AggregateResults":
+        """Average the group-time effects of ``did``, weighting each cohort by its size.
+
+        Parameters
+        ----------
+        by : {"event", "group", "time", "overall", "simple"}
+            By periods since treatment, by cohort or by period; each has its own ``overall``.
+            "overall" is that of "group": the mean over treated units of each one's average
+            effect. "simple" weights every cell after a treatment by its cohort's size, so that
+            early cohorts count for more.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> data = dml.datasets.load_castle()
+        >>> result = dml.did("l_homicide ~ post | 1", data, unit="sid", time="year")
+        >>> list(result.aggregate("group").params.index[:2])
+        ['group[2006]', 'group[2007]']
+        """
+        buckets, overall = aggregated(self._record, self._rows("aggregate", own=True), by)
+        return AggregateResults(*buckets, overall[1])
+
+    def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
+        """Each estimate with its interval, or with ``joint`` its band. Returns matplotlib axes.
+
+        Effects by quantile, period or event time are drawn along that axis, with both. The
+        group-time effects of ``did`` are drawn as their event study.
+        """
+        run = self._run
+        cells = run and not run.derived and isinstance(run.design.layout, Staggered)
+        return Estimates.plot(self.aggregate("event") if cells else self, ax, alpha, joint)
+
+    def sensitivity(
+        self,
+        cf_y: float = 0.03,
+        cf_d: float = 0.03,
+        rho: float = 1.0,
+        benchmark: Any = None,
+        alpha: float = 0.05,
+        null: float = 0.0,
+    ) -> Sensitivity:
+        """Bound the bias from omitted confounders, for ``plr`` and ``irm``.
+
+        Parameters
+        ----------
+        cf_y, cf_d : float
+            The shares that they explain of the outcome's residual variance and of the Riesz
+            representer's; in ``plr`` the latter is the share of the treatment's residual variance.
+        rho : float
+            The correlation of the two errors that they cause. 1 is the worst case.
+        benchmark : str, list or dict, optional
+            Controls whose strength to measure, each by a refit without it. An inner list, or a
+            dict's value, is left out as a whole.
+        alpha : float
+            The level of the one-sided confidence limits.
+        null : float
+            The effect that the robustness values refer to.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> result = dml.plr("y ~ d | .", dml.datasets.make_plr(), learner="lasso")
+        >>> list(result.sensitivity(benchmark="x1").bounds)
+        ['ci_lower', 'lower', 'estimate', 'upper', 'ci_upper']
+        """
+        scenario = {"cf_y": cf_y, "cf_d": cf_d, "rho": rho, "alpha": alpha, "null": null}
+        found = analyse(self._rows("sensitivity"), self._record, scenario, benchmark)
+        return Sensitivity(cf_y, cf_d, rho, alpha, null, *found, self._record)
+
+    def balance(self, parameter: str | None = None) -> pd.DataFrame:
+        """How the controls differ between two arms, of the instrument if there is one.
+
+        Returns
+        -------
+        DataFrame
+            For each control, both arms' means, and their difference in pooled standard deviations:
+            ``raw``, and ``weighted`` by the first split's propensities as the estimand requires.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> list(dml.irm("y ~ d | .", dml.datasets.make_irm(), learner="lasso").balance())
+        ['mean, d=0', 'mean, d=1', 'raw', 'weighted']
+        """
+        run = self._rows("balance", own=True)
+        return balance_table(run.design, contrast(run, self._record, parameter))
+
+    def plot_overlap(self, ax: Any = None, parameter: str | None = None) -> Any:
+        """The propensities by arm, beside the controls' balance before and after weighting."""
+        from ..report import checking
+
+        return checking.plot_overlap(
+            self._rows("plot_overlap", own=True), self._record, parameter, ax
+        )
+
+    def plot_residuals(self, ax: Any = None, parameter: str | None = None) -> Any:
+        """The outcome's residual against a treatment's, as means in bins with the fitted line."""
+        from ..report import checking
+
+        return checking.plot_residuals(
+            self._rows("plot_residuals", own=True), self._record, parameter, ax
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all that tables and tests need, and no rows of data, to a JSON file."""
+        storage.write(self._record, path)
+
+
+def load(path: str | os.PathLike[str]) -> Results:
+    """Read a result that ``Results.save`` wrote.
+
+    Examples
+    --------
+    >>> import tempfile, dmlformula as dml
+    >>> result = dml.plr("y ~ d | .", dml.datasets.make_plr(), learner="lasso")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result.save(f"{folder}/fit.json")
+    ...     dml.load(f"{folder}/fit.json").params.equals(result.params)
+    True
+    """
+    record = storage.read(path)
+    return {"curve": ConditionalResults, "averages": AggregateResults}.get(record.kind, Results)(
+        record
+    )
+
+
+def _not_saved(what: str) -> NotSavedError:
+    return NotSavedError(
+        f"`{what}` needs the data, which a saved result does not hold. Fit the model again, or "
+        "keep results with `pickle`."
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AggregateResults(Results):
+    """Averages of group-time effects."""
+
+    _overall_run: Run | None = None
+
+    @property
+    def overall(self) -> Results:
+        """Their own average, as one parameter."""
+        if self._record.overall is None:
+            raise NotSavedError(
+                "A file of format version 1 holds `overall` only as a line of its summary. Read "
+                "it there, or fit the model again."
+            )
+        return Results(self._record.overall, self._overall_run)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConditionalResults(Results):
+    """A conditional effect's coefficients, which ``predict`` and ``plot`` turn into a curve."""
+
+    _curve: Curve | None = None
+
+    def predict(
+        self,
+        new_data: Any = None,
+        alpha: float = 0.05,
+        joint: bool = False,
+        parameter: str | None = None,
+    ) -> pd.DataFrame:
+        """The effect at new values of the formula's variables.
+
+        Parameters
+        ----------
+        new_data : DataFrame or dict, default the data of the fit
+        alpha : float
+        joint : bool
+            Give a band that covers the effect at all the rows at once.
+        parameter : str
+            Which effect, where the fit has several.
+
+        Returns
+        -------
+        DataFrame
+            With columns ``effect``, ``se``, ``lower`` and ``upper``.
+        """
+        if self._curve is None:
+            raise _not_saved("predict")
+        data = self._rows("predict").design.source if new_data is None else new_data
+        return self._curve.at(data, alpha, joint, parameter)
+
+    def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
+        """The effect along the first numeric variable, with pointwise and joint bands.
+
+        The curve spans that variable's 1st to 99th percentile, with any others at their median or
+        most frequent value. Without a numeric variable, or after ``load``, the coefficients are
+        plotted.
+        """
+        from ..report import plots
+
+        if self._curve is None or not (numeric := self._curve.numeric):
+            return super().plot(ax, alpha, joint)
+        lines, label = self._curve.lines(numeric[0], alpha), f"Effect on {self._record.outcome}"
+        return plots.curves(lines, numeric[0], label, confidence(alpha), ax)

@@ -1,0 +1,1 @@
+"""Threads, joblib and dask, compiled kernels, and the caller's frame."""
