@@ -31,6 +31,7 @@ from .learning.simple import Known, Mean
 from .learning.trees import Boosting, Forest, Tree
 from .models.compare import compare
 from .models.custom import estimate
+from .models.did.results import AggregateResults, DiDResults
 from .models.did.score import did
 from .models.iivm import iivm
 from .models.irm import irm
@@ -40,7 +41,8 @@ from .models.plr import plr
 from .models.qte import qte
 from .report.tables import Table, table
 from .results.comparison import Comparison
-from .results.results import AggregateResults, ConditionalResults, Results, load
+from .results.instrumented import IVResults
+from .results.results import ConditionalResults, Results, load
 from .results.sensitivity import Sensitivity
 
 __version__ = "0.1.0"
@@ -58,10 +60,12 @@ __all__ = [
     "DataError",
     "DataWarning",
     "Design",
+    "DiDResults",
     "ElasticNet",
     "Estimate",
     "Forest",
     "FormulaError",
+    "IVResults",
     "IdentificationError",
     "Job",
     "Known",

@@ -72,6 +72,11 @@ def quoted(names: Iterable[object], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "no rows", "1 row" or "2 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count or 'no'} {noun}s"
+
+
 def suggest(name: object, known: Iterable[object]) -> str:
     """Return " Did you mean ...?" for the nearest known name, or nothing if none is near."""
     folded = {str(option).strip().casefold(): option for option in known}

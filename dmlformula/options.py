@@ -39,6 +39,8 @@ class Options:
         How repeated splits are combined.
     cluster : str or list of two str, optional
         Columns to cluster on. Folds keep clusters whole.
+    absorb : str or list of str, optional
+        Fixed effects for ``plr``, ``pliv`` and ``plpr``, as in ``"firm + state^year + firm[t]"``.
     weights : str or array, optional
         Sampling weights, for the learners, the score and the variance.
     missing : {"drop", "raise"}
@@ -61,6 +63,7 @@ class Options:
     method: str = "dml2"
     combine: str = "median"
     cluster: Any = None
+    absorb: Any = None
     weights: Any = None
     missing: str = "drop"
     clip: float | None = DefaultClip(0.01)
@@ -110,6 +113,7 @@ class Shared(TypedDict, total=False):
     method: Literal["dml2", "dml1"]
     combine: Literal["median", "mean"]
     cluster: Any
+    absorb: str | list[str] | None
     weights: Any
     missing: Literal["drop", "raise"]
     clip: float | None
@@ -123,6 +127,9 @@ _OTHER_PACKAGES = {
     "groups": "cluster",
     "cov_type": "cluster",
     "cv": "folds",
+    "fe": "absorb",
+    "fixef": "absorb",
+    "fixed_effects": "absorb",
 }
 
 

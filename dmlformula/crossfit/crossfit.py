@@ -2,46 +2,23 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats, Mask
-from ..data.design import Arms, Design
+from ..data.design import Design
+from ..data.parts import Arms
 from ..errors import DataError, DMLWarning, IdentificationError, LearnerError, quoted
 from ..learning.base import Job, Learner, Member, Predicted, not_probabilities, predict
 from ..learning.folds import Folds
 from ..learning.registry import bind, has_known
-from ..options import DefaultClip, Options
+from ..options import Options
 from ..runtime.workers import Workers
-from .requests import Nuisance, Request, probability_of
+from .overlap import Overlap, bounded
+from .requests import Meaning, Nuisance, Request, probability_of
 from .sample import Sample
-
-
-def floors(clip: float | None, shares: Floats) -> Floats:
-    """The least propensity of each arm. Those below the default's count against overlap.
-
-    In a rare arm a propensity of 0.01 is ordinary, and clipping there would distort them all.
-    """
-    return np.minimum(
-        shares / 10 if isinstance(clip, DefaultClip) else np.ones(len(shares)), clip or 0.0
-    )
-
-
-class Overlap(NamedTuple):
-    """How many rows had extreme propensities, and what was done about them."""
-
-    name: str
-    divides: tuple[int, ...]
-    """The arms by whose propensity the score divides."""
-    floor: float
-    """The least propensity that clipping leaves."""
-    rows: int
-    extreme: int
-    clipped: int
-    trimmed: int
 
 
 class SharedWork(NamedTuple):
@@ -78,6 +55,7 @@ class _Column(NamedTuple):
     name: str
     target: Floats
     slot: int
+    meaning: Meaning | None
     request: Request
 
 
@@ -100,6 +78,7 @@ class CrossFit:
     overlaps: list[Overlap] = field(default_factory=list)
     warnings: list[DMLWarning] = field(default_factory=list)
     """A score may add to these; the first split's are raised."""
+    notes: list[str] = field(default_factory=list)
     negligible: set[str] = field(default_factory=set)
     """Nuisances that the score gives so little weight that their quality does not matter."""
     sample: Sample = field(init=False)
@@ -142,7 +121,7 @@ class CrossFit:
         self._pool.map(self._learn, jobs.values())
         found = [self.store.nuisances[column.position, column.name] for column in columns]
         self._asked += len(found)
-        self.nuisances += [n for n, c in zip(found, columns, strict=True) if not c.request.interim]
+        self.nuisances += found
         values = iter(nuisance.values for nuisance in found)
         return [
             next(values)
@@ -162,6 +141,7 @@ class CrossFit:
             role,
             np.array([arms.rows(arm) for arm in learned]).T,
             name=[arms.chance(arm) for arm in learned],
+            meanings=[Meaning("arm", arm) for arm in learned],
         )
         *answers, p = self.each([*others, request])
         if len(arms) == 2:
@@ -183,40 +163,28 @@ class CrossFit:
 
     def bound(self, name: str, p: Floats, divides: Any = None) -> tuple[Floats, Mask | None]:
         """Clip the arms' propensities and record their overlap; also return what ``trim`` keeps."""
-        shares, trim = p.mean(axis=0), self.options.trim or 0.0
-        extreme, floor = floors(Options.clip, shares), floors(self.options.clip, shares)
-        columns, every = list(p.T), range(p.shape[1])
-        risky = every if divides is None else divides
+        p, kept, overlap = bounded(name, p, divides, self.options)
+        self.overlaps.append(overlap)
+        return p, kept
 
-        def below(limits: Any, arms: Any) -> Mask:
-            return reduce(or_, (columns[a] < limits[a] for a in arms), np.zeros(len(p), bool))
-
-        kept = ~below(np.full(len(columns), trim), every)
-        counts = (below(extreme, risky) & kept, below(floor, every) & kept, ~kept)
-        self.overlaps.append(
-            Overlap(
-                name,
-                tuple(risky),
-                float(floor.min()),
-                len(p),
-                *(int(np.count_nonzero(c)) for c in counts),
-            )
-        )
-        floor = np.maximum(floor, trim)
-        if not all(floor[a] or columns[a].all() for a in risky):
-            raise IdentificationError(
-                f"Some propensities of `{name}` are exactly 0 or 1. Set `clip` above zero."
-            )
-        return np.clip(p, floor, 1 - floor[::-1] if len(floor) == 2 else 1), kept if trim else None
+    def learned(self, of: str, number: int) -> Nuisance | None:
+        """The nuisance with some ``Meaning``, if the score asked for it."""
+        return next((n for n in self.nuisances if n.meaning == (of, number)), None)
 
     def assignment(self) -> Floats | None:
         """The means of the instruments' columns or else the treatments', if these were learned."""
-        design, fitted = self.design, {n.name: n.values for n in self.nuisances}
-        arms = design.instrument_arms if design.instruments else design.arms
-        names = [f"E[{column}|X]" for column in design.instruments or design.treatments]
+        design = self.design
+        role, arms = (
+            ("instrument", design.instrument_arms)
+            if design.instruments
+            else ("treatment", design.arms)
+        )
         if self.overlaps and arms is not None:
-            names = [arms.chance(arm) for arm in range(1, len(arms))]
-        return np.array([fitted[x] for x in names]).T if fitted.keys() >= {*names} else None
+            found = [self.learned("arm", arm) for arm in range(1, len(arms))]
+        else:
+            count = len(design.instruments or design.treatments)
+            found = [self.learned(role, j) for j in range(count)]
+        return np.array([n.values for n in found if n]).T if all(found) else None
 
     def is_known(self, role: str) -> bool:
         """Whether a role's predictions were made elsewhere."""
@@ -224,7 +192,7 @@ class CrossFit:
 
     def _check_known(self, columns: list[_Column]) -> None:
         """Refuse to let one column of a ``Known`` learner stand for two different nuisances."""
-        for _, name, target, slot, request in columns:
+        for _, name, target, slot, _, request in columns:
             if self.is_known(request.role):
                 meaning = hash((target.tobytes(), np.asarray(request.rows, dtype=bool).tobytes()))
                 first, earlier = self._known.setdefault((request.role, slot), (name, meaning))
@@ -248,25 +216,41 @@ class CrossFit:
             if request.target.ndim not in (1, 2) or len(request.target) != self.design.n:
                 raise DataError(f"A target for the {request.role} must have {self.design.n} rows.")
             targets = request.target.reshape(self.design.n, -1).T
+            meanings = self.meanings(request)
             for j, (name, target) in enumerate(zip(self.names(request), targets, strict=True)):
                 position = self._asked + len(columns)
                 name = f"{name} ({position + 1})" if name in taken else name
                 taken.add(name)
-                columns.append(_Column(position, name, target, request.slot + j, request))
+                columns.append(
+                    _Column(position, name, target, request.slot + j, meanings[j], request)
+                )
         return columns
+
+    def meanings(self, request: Request) -> Sequence[Meaning | None]:
+        """What each target of a request is."""
+        design, count = self.design, request.target.size // self.design.n
+        if request.meanings is not None:
+            return request.meanings
+        for role, values in (
+            ("outcome", design.y),
+            ("treatment", design.d),
+            ("instrument", design.z),
+        ):
+            if values is request.target:
+                return [Meaning(role, j) for j in range(count)]
+        return [None] * count
 
     def names(self, request: Request) -> Sequence[str]:
         """How each target of a request is shown."""
-        design, count = self.design, request.target.size // self.design.n
+        design, meanings = self.design, self.meanings(request)
         if request.name is not None:
-            return [request.name] * count if isinstance(request.name, str) else request.name
-        known = (
-            (design.y, [design.outcome]),
-            (design.d, design.treatments),
-            (design.z, design.instruments),
-        )
-        names = next((names for values, names in known if values is request.target), None)
-        return [f"E[{name}|X]" for name in names or [request.role] * count]
+            return [request.name] * len(meanings) if isinstance(request.name, str) else request.name
+        known = {
+            "outcome": [design.outcome],
+            "treatment": design.treatments,
+            "instrument": design.instruments,
+        }
+        return [f"E[{known[x.of][x.number] if x else request.role}|X]" for x in meanings]
 
     def _learn(self, columns: list[_Column]) -> None:
         """Run one learner on targets that share their rows, and store the predictions."""
@@ -314,6 +298,8 @@ class CrossFit:
                 _mean_members(passes, column.name),
                 [c for done in passes for c in done.complaints if c.nuisance == column.name],
                 request.within,
+                request.kind,
+                column.meaning,
             )
 
     def _job(self, columns: list[_Column], targets: Floats, folds: Folds) -> Job:
@@ -332,7 +318,7 @@ class CrossFit:
             self._pool,
             slots,
             clusters=design.clusters[0] if design.clusters else None,
-            written=design.written,
+            written=design.variables.written,
         )
         if self.shared is None:
             return job

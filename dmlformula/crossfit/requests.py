@@ -11,6 +11,13 @@ from ..errors import DataError
 from ..learning.base import Complaint, Kind, Member
 
 
+class Meaning(NamedTuple):
+    """What a nuisance predicts: a column of "outcome", "treatment" or "instrument", or an "arm"."""
+
+    of: str
+    number: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Request:
     """A conditional mean or probability that a score needs. See ``mean_of``."""
@@ -26,8 +33,8 @@ class Request:
     """Which of the design's views of the controls to learn from, if not the usual one."""
     by_fold: Callable[[int], Floats] | None = None
     """Each fold's own targets, where these differ; ``target`` then holds each row's fold's."""
-    interim: bool = False
-    """A step towards another request, and so not shown."""
+    meanings: Sequence[Meaning | None] | None = None
+    """What each target is, if the engine has a use for it; the design's own arrays need none."""
 
 
 def mean_of(role: str, target: Any, **details: Any) -> Request:
@@ -83,3 +90,5 @@ class Nuisance(NamedTuple):
     members: list[Member]
     complaints: list[Complaint]
     within: Mask | None
+    kind: Kind
+    meaning: Meaning | None

@@ -73,8 +73,8 @@ class Sample:
 
 
 # A score is written as in a textbook, and cannot forget the weights or the method: the engine
-# leaves them here for the solvers. ``Workers`` carry them to their threads, and an estimate that was
-# solved anywhere else is marked ``without_sample``.
+# leaves them here for the solvers. ``Workers`` carry them to their threads, and an estimate that
+# was solved anywhere else is marked ``without_sample``.
 _SAMPLE: ContextVar[Sample] = ContextVar("sample")
 NO_SAMPLE = Sample()
 

@@ -2,9 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,24 +23,35 @@ PARTS = 5
 """Rounds of cross-validation inside a training set, where the other folds cannot serve as such."""
 
 
-@dataclass(frozen=True)
-class Splitter:
-    """``folds(split)`` gives the same folds every time; ``text`` describes them."""
+class SplitPlan(NamedTuple):
+    """How the rows are split."""
+
+    kind: Literal["none", "given", "rows", "clusters", "two-way", "time"]
+    n_folds: int
+    asked: int
+    """The number of folds that was asked for, which few units may not allow."""
+    stratified: bool = False
+
+
+class Splitter(NamedTuple):
+    """``folds(split)`` gives the same folds every time."""
 
     folds: Callable[[int], Folds]
-    n_folds: int
     n_rep: int
-    text: str
+    plan: SplitPlan
 
 
 def whole_sample(n_rows: int) -> Splitter:
     """No split, for when there is nothing to learn."""
-    return Splitter(partial(_whole, n_rows), 1, 1, "none: there is nothing to learn")
+    return Splitter(partial(_whole, n_rows), 1, SplitPlan("none", 1, 1))
 
 
 def plan_splits(design: Design, options: Options) -> Splitter:
     """Choose the splits for a design."""
-    strata, gap = _strata(design) if design.strata is None else design.strata, design.lags
+    strata, gap = (
+        _strata(design) if design.index.strata is None else design.index.strata,
+        design.index.lags,
+    )
     if options.folds is not None:
         if gap is not None or len(design.clusters) == 2:
             raise OptionError(
@@ -52,29 +62,21 @@ def plan_splits(design: Design, options: Options) -> Splitter:
     asked = options.n_folds or DEFAULT_FOLDS
     n_folds = min(asked, design.n, *design.cluster_counts)
     n_rep = options.n_rep or (DEFAULT_REPS if design.n <= REPEAT_UP_TO else 1)
-    count = f"{n_folds} folds" + f" (too few units for {asked})" * (n_folds < asked)
     if gap is not None:
         if design.n < n_folds * (2 * gap + 2):
             raise DataError(
                 f"{design.n:,} periods are too few for {n_folds} folds with a gap of {gap}. "
                 "Lower `hac` or `n_folds`."
             )
-        text = f"{count} of consecutive periods, gap of {gap}"
-        return Splitter(
-            partial(_consecutive, design.n, n_folds, gap), n_folds, options.n_rep or 1, text
-        )
+        draw = partial(_consecutive, design.n, n_folds, gap)
+        return Splitter(draw, options.n_rep or 1, SplitPlan("time", n_folds, asked))
     if len(design.clusters) == 2:
-        if n_folds > TWO_WAY_FOLDS:
-            n_folds, count = TWO_WAY_FOLDS, f"{TWO_WAY_FOLDS} folds (the most, two ways)"
+        n_folds = min(n_folds, TWO_WAY_FOLDS)
         draw = partial(_two_way, design.clusters, n_folds, options.seed)
-        return Splitter(draw, n_folds, n_rep, f"{n_folds} x {count} of clusters")
+        return Splitter(draw, n_rep, SplitPlan("two-way", n_folds, asked))
     cluster = design.clusters[0] if design.clusters else None
-    text = (
-        count + " of whole clusters" * (cluster is not None) + ", stratified" * (strata is not None)
-    )
-    return Splitter(
-        partial(_drawn, design.n, cluster, strata, n_folds, options.seed), n_folds, n_rep, text
-    )
+    plan = SplitPlan("clusters" if design.clusters else "rows", n_folds, asked, strata is not None)
+    return Splitter(partial(_drawn, design.n, cluster, strata, n_folds, options.seed), n_rep, plan)
 
 
 def _strata(design: Design) -> Ints | None:
@@ -205,12 +207,11 @@ def _given_splits(design: Design, options: Options, strata: Ints | None) -> Spli
     for fold in labels:
         if varies_within(cluster, fold).any():
             raise OptionError(
-                f"`folds` cuts through clusters of `{design.cluster_names[0]}`, so learners would "
-                "see the clusters that they predict. Give each cluster one fold."
+                f"`folds` cuts through clusters of `{design.variables.clusters[0]}`, so learners "
+                "would see the clusters that they predict. Give each cluster one fold."
             )
-    return Splitter(
-        partial(_given, labels, design), max(counts), len(labels), f"{max(counts)} given folds"
-    )
+    plan = SplitPlan("given", max(counts), max(counts))
+    return Splitter(partial(_given, labels, design), len(labels), plan)
 
 
 def _given(labels: list[Ints], design: Design, rep: int) -> Folds:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, vstack
 
 from ..arrays import Floats, Ints, Mask, spread_rows, standardised
 
@@ -46,6 +46,14 @@ class Controls:
             return Controls(self.dense, self.sparse, self.names)
         sparse = None if self.sparse is None else self.sparse[rows]
         return Controls(self.dense.T.take(rows, axis=1).T, sparse, self.names)
+
+    def above(self, other: "Controls") -> "Controls":
+        """These rows, followed by others with the same columns."""
+        sparse = None if self.sparse is None else vstack([self.sparse, other.sparse], format="csc")
+        return Controls(np.asfortranarray(np.vstack([self.dense, other.dense])), sparse, self.names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Controls, (self.dense, self.sparse, self.names)
 
     def select(self, columns: Mask) -> "Controls":
         """Some of the columns."""

@@ -1,58 +1,26 @@
 """The checked arrays that a model's score works on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ..arrays import Floats, Ints, Mask, partitions
-from ..errors import DataError, DMLWarning, FormulaError, suggest
-from ..fixed_effects.effects import Effects
+from ..errors import DataError, DMLWarning, FormulaError, counted, suggest
 from ..frames.source import Source
 from .controls import Controls
+from .factors import Grouping
+from .parts import Account, Arms, RowIndex, Variables
 
-MANY_LEVELS = 20
-"""A factor with more levels than this is more than a learner can be left to remove."""
+if TYPE_CHECKING:
+    from ..fixed_effects.effects import Effects
+    from ..fixed_effects.removal import Absorbed
+
 WITHIN = "within the fixed effects"
 """The view of the controls from which demeaned targets are learned."""
-
-
-@dataclass(frozen=True)
-class Arms:
-    """A discrete treatment or instrument. Arm 0 is the reference; arm j is column j − 1."""
-
-    name: str
-    levels: tuple[str, ...]
-    code: Ints
-
-    def __len__(self) -> int:
-        return len(self.levels)
-
-    def rows(self, arm: int) -> Mask:
-        """Which rows are in an arm."""
-        return self.code == arm
-
-    def label(self, arm: int) -> str:
-        """An arm as it is shown, such as ``d=1``."""
-        return f"{self.name}={self.levels[arm]}"
-
-    def chance(self, arm: int) -> str:
-        """The name of an arm's propensity."""
-        return f"P({self.label(arm)}|X)"
-
-
-class Grouping(NamedTuple):
-    """A term of the controls with categories: each row's level, from zero, and the term's columns.
-
-    With ``slopes`` the levels multiply a number, as in ``year:C(state)``.
-    """
-
-    codes: Ints
-    columns: set[str]
-    slopes: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,61 +55,19 @@ class Design:
     instruments: tuple[str, ...]
     source: Source
     rows: Ints
-    arms: Arms | None = None
-    instrument_arms: Arms | None = None
-    weights: Floats | None = None
-    weights_name: str | None = None
-    clusters: tuple[Ints, ...] = ()
-    cluster_names: tuple[str, ...] = ()
-    other_controls: dict[tuple[str, str], Controls] = field(default_factory=dict)
+    variables: Variables
+    index: RowIndex
+    account: Account
+    arms: Arms | None
+    instrument_arms: Arms | None
+    weights: Floats | None
+    clusters: tuple[Ints, ...]
+    other_controls: dict[tuple[str, str], Controls]
     """By view, such as one period's, and by a learner's own formula; "" is the usual one."""
-    written: frozenset[str] = frozenset()
-    """The columns of controls that come from a formula, and not from the model."""
-    products: frozenset[str] = frozenset()
-    """The treatments and instruments that are interactions."""
-    moderators: frozenset[str] = frozenset()
-    """The controls that those interactions hold."""
-    slips: dict[str, Ints] = field(default_factory=dict)
-    """For each variable with far cells that the learners do not take as they stand, their rows."""
-    control_variables: dict[str, list[str]] = field(default_factory=dict)
-    """For each column of controls, the variables that it is made of."""
-    factors: dict[str, Grouping] = field(default_factory=dict)
-    effects: Effects | None = None
-    """Fixed effects that the score removes from its residuals."""
-    raw_d: Floats | None = None
-    """In a panel, the treatments or their changes before those effects were removed."""
-    inflation: Floats | None = None
-    """What each row's influence is scaled by, for the degrees of freedom that the effects take."""
-    role_variables: dict[str, str] = field(default_factory=dict)
-    """The variables that are the outcome, a treatment or an instrument, and which they are."""
-    unabsorbed: "Design | None" = None
-    """The design as it was before its factors became fixed effects."""
-    panel: dict[str, pd.Categorical] = field(default_factory=dict)
-    """The unit and time of each row, where the model takes them; dropped rows' levels stay."""
-    recorded: Mask | None = None
-    """Where a model reads the controls in some periods only, the rows that have them."""
-    shifted: dict[str, bool] = field(default_factory=dict)
-    """The factors that read neighbouring rows, such as ``lag(y)``; true if of the outcome."""
-    lags: int | None = None
-    times: Ints | None = None
-    """For a time series, the lags of its Newey-West variance and the rows' ascending periods."""
-    strata: Ints | None = None
-    """What to stratify the folds on, if not on the discrete treatments and instruments."""
-    unit_rows: tuple[Ints, Ints] | None = None
-    """Where fixed effects were removed: the user's rows that went in, sorted, and their units."""
+    factors: dict[str, Grouping]
+    absorbed: "Absorbed | None" = None
     layout: Any = None
-    """What a panel model's score needs to know about the rows."""
-    n_used: int | None = None
-    """How many of the user's rows were used, where the design has other rows than those."""
-    n_missing: int = 0
-    n_left_out: int = 0
-    """Rows without missing values that could not be used, for a reason that a note gives."""
-    facts: dict[str, str] = field(default_factory=dict)
-    """Lines for the head of the summary."""
-    notes: tuple[str, ...] = ()
-    caveats: tuple[str, ...] = ()
-    """Notes that a table must show too."""
-    warnings: tuple[DMLWarning, ...] = ()
+    """What a model's own score needs to know about the rows, such as the cohorts of ``did``."""
 
     @property
     def n(self) -> int:
@@ -149,10 +75,23 @@ class Design:
         return len(self.y)
 
     @property
-    def ungrouped_shift(self) -> str | None:
-        """A factor that reads neighbouring rows whatever their unit: the outcome's, if any does."""
-        found = [label for label in self.shifted if ".groupby(" not in label]
-        return max(found, key=self.shifted.__getitem__, default=None)
+    def effects(self) -> "Effects | None":
+        """The fixed effects that the score removes from its residuals."""
+        return None if self.absorbed is None else self.absorbed.effects
+
+    @property
+    def large_factors(self) -> dict[str, Grouping]:
+        """The factors that a learner cannot be left to remove."""
+        return {name: factor for name, factor in self.factors.items() if factor.why_large}
+
+    @property
+    def control_variables(self) -> set[str]:
+        """The variables that are controlled for, by a learner or as a fixed effect."""
+        groups = [
+            *self.variables.of_controls.values(),
+            *(f.variables for f in self.factors.values()),
+        ]
+        return {variable for group in groups for variable in group}
 
     @property
     def levels(self) -> dict[str, Ints]:
@@ -176,12 +115,7 @@ class Design:
 
     def take(self, rows: Ints) -> "Design":
         """The design on some of its rows, in that order. A model adds its own layout after this."""
-        assert (
-            self.layout is None
-            and self.effects is None
-            and self.times is None
-            and self.strata is None
-        )
+        assert self.layout is None and self.absorbed is None
         arms = (
             arm and replace(arm, code=arm.code[rows]) for arm in (self.arms, self.instrument_arms)
         )
@@ -198,21 +132,29 @@ class Design:
             if self.weights is None
             else self.weights[rows] / self.weights[rows].mean(),
             clusters=tuple(pd.factorize(cluster[rows])[0] for cluster in self.clusters),
-            factors={
-                k: f._replace(codes=pd.factorize(f.codes[rows])[0]) for k, f in self.factors.items()
-            },
+            factors={name: factor.take(rows) for name, factor in self.factors.items()},
             other_controls={key: x.take(rows) for key, x in self.other_controls.items()},
-            recorded=None if self.recorded is None else self.recorded[rows],
-            panel={role: labels[rows] for role, labels in self.panel.items()},
+            index=self.index.take(rows),
         )
 
+    def accounting(self, **changes: Any) -> "Design":
+        """The design with changes to its ``Account``."""
+        return replace(self, account=replace(self.account, **changes))
+
     def noting(self, *notes: str) -> "Design":
-        """The design with further notes for the summary; empty ones are passed over."""
-        return replace(self, notes=tuple(dict.fromkeys(filter(None, (*self.notes, *notes)))))
+        """The design with further notes for the summary."""
+        return self.accounting(notes=tuple(dict.fromkeys((*self.account.notes, *notes))))
 
     def warning(self, *warnings: DMLWarning) -> "Design":
         """The design with further warnings."""
-        return replace(self, warnings=(*self.warnings, *warnings))
+        return self.accounting(warnings=(*self.account.warnings, *warnings))
+
+    def leaving_out(self, count: int, reason: str) -> "Design":
+        """The design, once some rows have been taken from it for a reason that ends a sentence."""
+        if not count:
+            return self
+        counted = self.accounting(n_left_out=self.account.n_left_out + int(count))
+        return counted.noting(f"{count:,} rows {reason}.")
 
     def count_units(self, rows: Mask) -> int:
         """How many independent units some rows hold: rows, or clusters if there are any."""
@@ -221,7 +163,7 @@ class Design:
 
     def units(self, count: int) -> str:
         """Such a count in words."""
-        return f"{count or 'no'} {'cluster' if self.clusters else 'row'}{'s' * (count != 1)}"
+        return counted(count, "cluster" if self.clusters else "row")
 
     def controls(self, view: str = "", formula: str = "") -> Controls:
         """The controls in some view: the model's own, or those of a learner's formula."""
@@ -244,19 +186,24 @@ class Design:
 
     def without(self, variables: Sequence[str]) -> "Design":
         """The design without every column of controls that involves some variables."""
-        made_of = {variable for used in self.control_variables.values() for variable in used}
+        made_of = self.control_variables
         for variable in variables:
             if variable not in made_of and variable not in self.x.names:
                 raise FormulaError(f"`{variable}` is not a control.{suggest(variable, made_of)}")
 
         def reduced(x: Controls) -> Controls:
-            involved = ({name, *self.control_variables[name]} for name in x.names)
+            involved = ({name, *self.variables.of_controls[name]} for name in x.names)
             return x.select(np.array([used.isdisjoint(variables) for used in involved], dtype=bool))
 
         others = {key: reduced(x) for key, x in self.other_controls.items()}
         x = reduced(self.x)
         names = {name for controls in (x, *others.values()) for name in controls.names}
-        factors = {k: f for k, f in self.factors.items() if not f.columns.isdisjoint(names)}
+        factors = {
+            name: factor
+            for name, factor in self.factors.items()
+            if set(factor.variables).isdisjoint(variables)
+            and (factor.why_large or factor.columns & names)
+        }
         return replace(self, x=x, other_controls=others, factors=factors)
 
     def values(self, given: Any, what: str = "variable") -> Floats:

@@ -16,7 +16,7 @@ from .design import Design
 
 def periods_of(design: Design) -> tuple[Ints, pd.Index]:
     """Each row's period, numbered among all that the data have, and those periods."""
-    return numbered(design.panel["time"])
+    return numbered(design.index.panel["time"])
 
 
 def numbered(time: pd.Categorical) -> tuple[Ints, pd.Index]:
@@ -32,13 +32,15 @@ def numbered(time: pd.Categorical) -> tuple[Ints, pd.Index]:
 
 def without_empty_periods(design: Design) -> Design:
     """A period whose rows were all dropped is the same as one that the data never had."""
-    time = design.panel["time"]
+    time = design.index.panel["time"]
     used = np.bincount(time.codes, minlength=len(time.categories)) > 0
     if used.all():
         return design
-    panel = design.panel | {"time": time.set_categories(time.categories[used])}
+    panel = design.index.panel | {"time": time.set_categories(time.categories[used])}
     empty = quoted(map(period_label, time.categories[~used]))
-    return replace(design, panel=panel).noting(f"These periods have no usable row: {empty}.")
+    return replace(design, index=replace(design.index, panel=panel)).noting(
+        f"These periods have no usable row: {empty}."
+    )
 
 
 def _read_periods(labels: pd.Index) -> pd.Index:
@@ -77,26 +79,26 @@ def uneven(periods: pd.Index) -> bool:
 
 def by_unit_and_time(design: Design) -> Design:
     """Sort a panel, refusing repeated unit-periods and clusters that cut through units."""
-    unit, (time, periods) = design.panel["unit"].codes.astype(np.int64), periods_of(design)
+    unit, (time, periods) = design.index.panel["unit"].codes.astype(np.int64), periods_of(design)
     position = unit * len(periods) + time
     order = np.argsort(position, kind="stable")
     if (repeated := order[1:][np.diff(position[order]) == 0]).size:
         row = repeated[0]
         raise DataError(
             f"{len(repeated):,} rows repeat a unit and period, such as unit "
-            f"`{design.panel['unit'][row]}` in `{period_label(periods[time[row]])}`. "
+            f"`{design.index.panel['unit'][row]}` in `{period_label(periods[time[row]])}`. "
             "A panel has one row for each; drop or average the repeats."
         )
     same_unit = np.diff(unit[order]) == 0
-    if design.ungrouped_shift:
+    if design.variables.ungrouped_shift:
         raise FormulaError(
-            f"`{design.ungrouped_shift}` would run from one unit into the next. Instead, "
+            f"`{design.variables.ungrouped_shift}` would run from one unit into the next. Instead, "
             + LAG_BY_UNIT
         )
     if all(np.diff(cluster[order])[same_unit].any() for cluster in design.clusters):
         raise DataError(
-            f"`{design.cluster_names[0]}` changes within units, but a panel is clustered by unit "
-            "or above. Leave `cluster` out, or name a group that units never leave."
+            f"`{design.variables.clusters[0]}` changes within units, but a panel is clustered by "
+            "unit or above. Leave `cluster` out, or name a group that units never leave."
         )
     return design.take(order)
 
@@ -110,7 +112,7 @@ def serial(lags: int | None, time: Any) -> dict[str, Any]:
             )
         return {}
     check_whole("hac", lags, 0, 10_000)
-    return {"panel": {} if time is None else {"time": time}, "reshape": partial(_in_order, lags)}
+    return {"index": {} if time is None else {"time": time}, "reshape": partial(_in_order, lags)}
 
 
 def _in_order(lags: int, design: Design) -> Design:
@@ -118,26 +120,28 @@ def _in_order(lags: int, design: Design) -> Design:
         raise OptionError("`hac` and `cluster` cannot be combined; choose one.")
     if lags >= design.n:
         raise OptionError(f"`hac={lags}` needs more than {design.n:,} periods.")
-    times = periods_of(design)[0] if design.panel else design.rows
+    times = periods_of(design)[0] if design.index.panel else design.rows
     order = np.argsort(times, kind="stable")
     if (repeated := np.flatnonzero(np.diff(times[order]) == 0)).size:
         raise DataError(
-            f"The period `{period_label(design.panel['time'][order[repeated[0]]])}` has several "
-            "rows, but `hac` is for one time series. For a panel use `cluster=` or `dml.plpr`."
+            f"The period `{period_label(design.index.panel['time'][order[repeated[0]]])}` has "
+            "several rows, but `hac` is for one time series. For a panel use `cluster=` or "
+            "`dml.plpr`."
         )
-    index, shifted = design.source.index, next(iter(design.shifted), None)
-    dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) and not design.panel
-    if design.shifted and (
+    index, shifted = design.source.index, next(iter(design.variables.shifted), None)
+    dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) and not design.index.panel
+    if design.variables.shifted and (
         (np.diff(times) < 0).any() or (dated and not index.is_monotonic_increasing)
     ):
         raise DataError(f"`{shifted}` reads neighbouring rows. Sort the data by time first.")
     if (
-        design.shifted
-        and (dated or design.panel)
+        design.variables.shifted
+        and (dated or design.index.panel)
         and uneven(index if dated else periods_of(design)[1])
     ):
         raise DataError(
             f"`{shifted}` reads neighbouring rows, but some periods have no row. Add empty rows "
             "for them, for example with `reindex`."
         )
-    return replace(design.take(order), lags=lags, times=times[order])
+    design = design.take(order)
+    return replace(design, index=replace(design.index, lags=lags, times=times[order]))

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..arrays import Floats, Ints, Mask, varies_within
+from ..arrays import Floats, Ints, Mask
 from ..errors import DataError, DataWarning, DMLWarning
-from ..formula.expressions import missing_rows, present_rows
+from ..formula.expressions import missing_rows
 from ..frames.columns import Column
 
 MIN_ROWS = 3
@@ -56,29 +56,3 @@ def weighted_rows(rows: Ints, weights: Column | None) -> tuple[Ints, Floats | No
     if len(rows) < MIN_ROWS:
         raise DataError(f"The weights `{weights.name}` are zero in all but {len(rows)} rows.")
     return rows, w / w.mean() if np.ptp(w) else None
-
-
-def stand_ins(columns: list[Column], unit: Ints) -> Ints:
-    """Each row if it has all of some columns; else its unit's first that does, or -1."""
-    present, every = present_rows(len(unit), columns), np.arange(len(unit))
-    known = np.flatnonzero(present & (unit >= 0))[::-1]
-    first = np.full(int(unit.max(initial=0)) + 2, -1)
-    first[unit[known]] = known
-    return np.where(present, every, first[unit])
-
-
-def filled_within(column: Column, unit: Ints, time: Ints | None = None) -> Column | None:
-    """A column that never changes within units, with its gaps filled from the unit's other rows.
-
-    A control that units have only once may have been measured after their treatment. Given the
-    ``time``, it is therefore carried only forwards.
-    """
-    if column.missing is None:
-        return None
-    rows, known = stand_ins([column], unit), np.flatnonzero(~column.missing & (unit >= 0))
-    if not len(known) or varies_within(unit[known], column.codes(known)).any():
-        return None
-    gaps = column.missing & (rows >= 0)
-    if time is not None and len(known) < 1.5 * len(np.unique(unit[known])):
-        gaps &= time > time[rows]
-    return column.take(np.where(gaps, rows, np.arange(len(rows)))) if gaps.any() else None

@@ -11,7 +11,8 @@ import cloudpickle
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..crossfit.crossfit import CrossFit, Overlap, SharedWork, Store
+from ..crossfit.crossfit import CrossFit, SharedWork, Store
+from ..crossfit.overlap import Overlap
 from ..crossfit.requests import Nuisance
 from ..crossfit.sample import Sample, solving_on
 from ..crossfit.splits import Splitter, plan_splits, whole_sample
@@ -32,6 +33,7 @@ from ..runtime.parallel import map_splits
 from ..runtime.workers import Workers
 from .estimate import Estimate
 from .instruments import examine
+from .record import Clipping, Method
 from .residual_checks import missed_levels
 from .solvers import loadings, with_rare_events
 
@@ -67,6 +69,7 @@ class Split(NamedTuple):
     overlaps: list[Overlap]
     instruments: Instruments | None
     warnings: list[DMLWarning]
+    notes: list[str]
     store: Store | None
     joint: Joint | None
     noise: Floats | None
@@ -102,7 +105,8 @@ class Run:
     def dependence(self) -> Dependence:
         """How the rows depend on each other."""
         design = self.design
-        return Dependence(design.clusters, design.lags, design.times, design.inflation)
+        inflation = None if design.absorbed is None else design.absorbed.inflation
+        return Dependence(design.clusters, design.index.lags, design.index.times, inflation)
 
     def derive(self, function: Callable[[Estimate], Estimate]) -> "Run":
         """The run of some function of each split's estimate, on the same predictions."""
@@ -114,7 +118,7 @@ class Run:
             forgotten = {rep: replace(store, answer=None) for rep, store in self.stores.items()}
             replace(self, stores=forgotten).replay(0)
         splitter = self.splitter
-        if splitter.n_folds == 1:
+        if splitter.plan.kind == "none":
             splitter = splitter_for(design, list(self.learners.values()), self.options)
         checks: dict[int, Floats] | None = None if self.checks is None else {}
         return replace(self, design=design, splitter=splitter, checks=checks, stores={})
@@ -202,6 +206,7 @@ class Run:
                 *fit.warnings,
                 *(missed_levels(estimate, fit) if rep == 0 and not self.derived else ()),
             ],
+            fit.notes,
             fit.store if keep else None,
             joint,
             _noise(estimate, fit.sample, self.design.clusters) if rep == 0 else None,
@@ -225,35 +230,36 @@ class Run:
             "joint": joint,
         }
 
-    def facts(self) -> dict[str, str]:
-        """How the fit was made, in words."""
-        design, options, splitter = self.design, self.options, self.splitter
-        labels = {role: bound.label for role, bound in self.bound_learners().items()}
-        each = "; ".join(f"{role}: {label}" for role, label in labels.items())
-        folds, errors = splitter.text, "heteroskedasticity-robust"
-        if design.clusters:
-            ways = zip(design.cluster_names, design.cluster_counts, strict=True)
-            errors = f"clustered by {' and '.join(f'{name} ({count:,})' for name, count in ways)}"
-            errors += f", t({self.dependence.df:.0f})"
-        elif design.lags is not None:
-            errors = f"Newey-West, {design.lags} lags"
-        repeats = "1 split"
-        if splitter.n_rep > 1:
-            repeats = f"{options.combine} of {splitter.n_rep} splits"
-            errors += ", with the spread between splits"
-        if splitter.n_folds > 1:
-            folds += f"; {repeats}; {options.method.upper()}; seed {options.seed}"
-        return {
-            "Learner": labels["outcome"] if len(set(labels.values())) == 1 else each,
-            "Cross-fitting": folds,
-            "Std. errors": errors,
-            **({"Weights": design.weights_name} if design.weights_name else {}),
-        }
+    def method(self, splits: Sequence[Split]) -> Method:
+        """How the fit was made."""
+        design, options, clipping = self.design, self.options, None
+        if overlap := typical_overlap(splits):
+            counts = overlap.rows, overlap.clipped, overlap.trimmed, len(splits[0].overlaps)
+            clipping = Clipping(options.clip, options.trim, overlap.floor, *counts)
+        return Method(
+            learners={role: bound.label for role, bound in self.bound_learners().items()},
+            splits=self.splitter.plan,
+            equation=options.method,
+            clusters=list(zip(design.variables.clusters, design.cluster_counts, strict=True)),
+            lags=design.index.lags,
+            weights=design.variables.weights,
+            fixed_effects={} if design.absorbed is None else design.absorbed.levels,
+            clipping=clipping,
+        )
 
     def bound_learners(self) -> dict[str, Learner]:
         """Each role's learner, on the usual view of the controls."""
         controls = partial(self.design.controls, "")
         return {role: bind(learner, controls) for role, learner in self.learners.items()}
+
+
+def typical_overlap(splits: Sequence[Split]) -> Overlap | None:
+    """The counts of a typical split, added up over its propensities."""
+    if not splits[0].overlaps:
+        return None
+    totals = [np.sum([overlap[3:] for overlap in split.overlaps], axis=0) for split in splits]
+    lowest = min(splits[0].overlaps, key=lambda overlap: overlap.floor)
+    return Overlap(*lowest[:3], *np.round(np.median(totals, axis=0)).astype(int).tolist())
 
 
 def splitter_for(design: Design, learners: Sequence[Learner], options: Options) -> Splitter:
@@ -279,7 +285,9 @@ def run_together(runs: Sequence[Run]) -> list[list[Split]]:
 
     # Workers need the design's arrays; only a user's score may read further columns.
     source = Source({}) if first.checks is None else first.design.source
-    bare = replace(first.design, source=source, unabsorbed=None)
+    bare = replace(first.design, source=source, absorbed=None)
+    if first.design.absorbed is not None:
+        bare = replace(bare, absorbed=first.design.absorbed._replace(original=bare, redo=copy.copy))
     task = partial(_one_split, [replace(run, design=bare) for run in runs])
     by_split = map_splits(task, n_rep, options.n_jobs, options.progress, prepare, local=stored)
     first.design.x.forget()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Floats
+from ..crossfit.splits import SplitPlan
 from ..errors import OptionError, check_choice
 from ..inference import intervals
 from ..inference.instruments import Instruments
@@ -27,31 +28,79 @@ class Diagnostic(NamedTuple):
     """Its weight in a stack; NaN for the learner whose predictions the score used."""
 
 
+class Estimand(NamedTuple):
+    """What is estimated."""
+
+    abbreviation: str
+    words: str
+    score: str = ""
+    """Which of a model's scores is solved, where it has several."""
+    qualifiers: Sequence[str] = ()
+
+    def qualified(self, words: str) -> "Estimand":
+        """The estimand with a further qualifier, such as "by region"."""
+        return self._replace(qualifiers=(*self.qualifiers, words))
+
+
+class Clipping(NamedTuple):
+    """What was done about extreme propensities in a typical split."""
+
+    clip: float | None
+    trim: float | None
+    floor: float
+    """The least propensity that clipping leaves, which in a rare arm is below ``clip``."""
+    rows: int
+    clipped: int
+    trimmed: int
+    comparisons: int
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a fit was made. Clusters and fixed effects come with their numbers of levels."""
+
+    learners: dict[str, str]
+    splits: SplitPlan
+    equation: str = "dml2"
+    clusters: Sequence[tuple[str, int]] = ()
+    lags: int | None = None
+    weights: str = ""
+    fixed_effects: dict[str, int] = field(default_factory=dict)
+    clipping: Clipping | None = None
+
+
+class Positions(NamedTuple):
+    """Where the parameters lie, with one value in each list for each of them."""
+
+    axis: str = ""
+    """What to plot them along, such as "Quantile"."""
+    values: Sequence[float] = ()
+    before: Sequence[bool] = ()
+    """Whether it is from before any treatment."""
+    blocks: Sequence[int] = ()
+    """Which of the fit's own parameters it was derived from."""
+
+
 @dataclass(frozen=True, eq=False)
 class Record:
     """The outcome of a fit.
 
     Attributes
     ----------
-    model, title, estimand : str
-        The model's function, its name in words, and an abbreviation such as "ATE".
+    model, title : str
+        The model's function, and its name in words.
     names : list of str
         The parameters.
     split_params, split_covariances : ndarray
         Shapes (splits, k) and (splits, k, k).
     df : float
         Degrees of freedom for critical values; infinite for the normal distribution.
-    facts : dict
-        The lines at the head of the summary.
     first_stages : list
         For an instrumental-variable model, one for each split.
-    axes : dict
-        Numbers for each parameter. A capitalised key, such as "Quantile", is an axis to plot
-        along; "block" tells which of the fit's own parameters it was derived from, and "pre"
-        whether it is from before any treatment.
-    kind : {"estimates", "curve", "averages"}
-        Whether the parameters are a conditional effect's coefficients, or averages of group-time
-        effects. The latter have their own average in ``overall``.
+    kind : {"estimates", "instrumented", "curve", "cells", "averages"}
+        Which class of results holds it. Averages of group-time effects have an ``overall``.
+    saved_lines : dict
+        Lines of the summary that a file in an older format holds only as text.
     caveats : list of str
         Notes that a table shows too.
     joint : Joint or None
@@ -60,7 +109,7 @@ class Record:
 
     model: str
     title: str
-    estimand: str
+    estimand: Estimand
     formula: str
     outcome: str
     names: Sequence[str]
@@ -74,18 +123,19 @@ class Record:
     combine: str
     df: float
     seed: int
-    facts: dict[str, str]
+    method: Method
     n_trimmed: int = 0
     n_left_out: int = 0
     diagnostics: Sequence[Diagnostic] = ()
     first_stages: Sequence[Instruments] = ()
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    axes: dict[str, list[float]] = field(default_factory=dict)
+    positions: Positions = field(default_factory=Positions)
     kind: str = "estimates"
     overall: "Record | None" = None
     caveats: Sequence[str] = ()
     joint: Joint | None = None
+    saved_lines: dict[str, str] = field(default_factory=dict)
 
     def select(self, which: slice) -> "Record":
         """The record of some of the parameters."""

@@ -7,7 +7,8 @@ import pandas as pd
 
 from ..arrays import Floats, Ints, spread_rows, varies_within
 from ..crossfit.crossfit import CrossFit
-from ..data.design import MANY_LEVELS, Design
+from ..data.design import Design
+from ..data.factors import MANY_LEVELS
 from ..errors import DataWarning, DMLWarning
 from ..inference.covariance import Dependence, wald
 from ..inference.intervals import wald_p_value
@@ -16,7 +17,9 @@ from .estimate import Estimate
 _ROWS, _COLUMNS = 30_000, 100
 # Standard errors from zero at which a pattern among a control's values is taken as real.
 _SURE = 3.5
-_P_VALUE = 0.01
+PRETEST_LEVEL = 0.01
+"""A moderator that is no control leads to a refit at this level. A needless refit is harmless but
+slow, and confounding too weak to show here moves an estimate little."""
 
 
 def _unexplained(estimate: Estimate, fit: CrossFit) -> Floats | None:
@@ -54,7 +57,7 @@ def _suspects(design: Design, rows: Ints) -> Iterator[tuple[str, Floats]]:
     whole = (head == np.rint(head)).all(axis=0) & (np.ptp(head, axis=0) > MANY_LEVELS)
     for j in np.flatnonzero(whole):
         # Codes come as a column, not as a power or a product.
-        if design.control_variables.get(name := design.x.names[j], [name]) != [name]:
+        if design.variables.of_controls.get(name := design.x.names[j], [name]) != [name]:
             continue
         text = f"`{name}` enters as a number, but rows with the same value share effects on both"
         advice = f"If its values are codes or periods, write `C({name})`."
@@ -82,4 +85,4 @@ def predicts_assignment(
     centred = fit.sample.weigh(columns - fit.sample.mean(columns))
     scores = np.hstack([centred * v[:, None] for v in left.T])
     statistic, count = wald(scores.mean(axis=0), dependence.covariance(scores))
-    return count > 0 and wald_p_value(statistic, count, dependence.df) < _P_VALUE
+    return count > 0 and wald_p_value(statistic, count, dependence.df) < PRETEST_LEVEL

@@ -8,8 +8,10 @@ from scipy.linalg import solve_triangular
 
 from ..arrays import Floats
 from ..crossfit.crossfit import CrossFit
-from ..crossfit.requests import Request, mean_of
+from ..crossfit.requests import Meaning, Request, mean_of
 from ..data.design import WITHIN, Design
+from ..errors import quoted
+from ..fixed_effects.effects import Effects
 from ..fixed_effects.removal import DEMEANED
 from ..learning.composite import NEGLIGIBLE
 from .estimate import Estimate
@@ -18,8 +20,10 @@ from .solvers import solve_linear
 PARTIALLING_OUT, IV_TYPE = "partialling-out", "iv-type"
 
 _MOST_PASSES = 3
-# A column with less than this share of its variance to itself is learned net of the earlier ones.
+"""With two rows a level, three passes leave under 2% of the bias that one does."""
 _OWN_SHARE = 0.2
+"""A column with less than this share of its variance to itself is learned net of the earlier ones.
+Below it, as at a variance inflation factor over 5, their errors dominate what is left of it."""
 
 
 def residuals(fit: CrossFit, *requests: Request) -> list[Floats]:
@@ -36,7 +40,9 @@ def with_learned_g(first: Estimate, design: Design, fit: CrossFit) -> Estimate:
     which suits neither effects that vary nor instruments too weak to give it.
     """
     d, target = fit.sample.absorb(design.d), design.y - design.d.dot(first.params)
-    (left,) = residuals(fit, mean_of("outcome", target, name="g(X)", slot=1))
+    (left,) = residuals(
+        fit, mean_of("outcome", target, name="g(X)", slot=1, meanings=[Meaning("g")])
+    )
     estimate = solve_linear(y=left + d.dot(first.params), d=d, z=first.moments[0].z)
     return estimate.named(moments=first.moments, outcome_slopes=first.outcome_slopes)
 
@@ -57,8 +63,15 @@ def _disentangled(fit: CrossFit, request: Request) -> tuple[Request, Floats | No
         return request, None
     forward = np.eye(len(factor))
     forward[:, tangled] = solve_triangular(factor, np.diag(np.diag(factor))[:, tangled])
-    names = [name + " (net)" * bool(t) for name, t in zip(fit.names(request), tangled, strict=True)]
-    return replace(request, target=target @ forward, name=names), np.linalg.inv(forward)
+    names, meanings = list(fit.names(request)), list(fit.meanings(request))
+    fit.notes.append(
+        f"Learned net of the {request.role}s before them, which explain over {1 - _OWN_SHARE:.0%} "
+        f"of their variance: {quoted(np.array(names)[tangled])}."
+    )
+    for j in np.flatnonzero(tangled):
+        names[j], meanings[j] = f"{names[j]} (net)", None
+    net = replace(request, target=target @ forward, name=names, meanings=meanings)
+    return net, np.linalg.inv(forward)
 
 
 def _net_of_effects(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
@@ -68,9 +81,12 @@ def _net_of_effects(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
     targets are learned too, and the two residuals are mixed by their squared error.
     """
     sample, fitted = fit.sample, fit.each(requests)
-    left = {r: sample.absorb(r.target - values) for r, values in zip(requests, fitted, strict=True)}
+    errors = [request.target - values for request, values in zip(requests, fitted, strict=True)]
+    if (effects := fit.design.effects) is None:
+        return errors
+    left = dict(zip(requests, effects.absorb_each(errors), strict=True))
     learned = [r for r in requests if fit.design.has_view(WITHIN) and not fit.is_known(r.role)]
-    for request, other in zip(learned, _within(fit, learned), strict=True):
+    for request, other in zip(learned, _within(fit, effects, learned), strict=True):
         gap = other - left[request]
         share = np.clip(-sample.mean(left[request] * gap) / (sample.mean(gap**2) + 1e-300), 0, 1)
         left[request] += share * gap
@@ -80,30 +96,35 @@ def _net_of_effects(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
     return list(left.values())
 
 
-def _within(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
+def _within(fit: CrossFit, effects: Effects, requests: Sequence[Request]) -> list[Floats]:
     """The residuals of the demeaned targets, by backfitting.
 
     Demeaning takes from each row a share h of its own nonlinear part, where 1/h is the rows of a
     level. A further pass puts the levels' mean prediction back, which leaves h² of it, and so on
-    until the product of two such errors is a tenth of a standard error.
+    until the product of two such errors is a tenth of a standard error. The levels' means hold h of
+    that part's variance, and so measure it.
     """
-    design, absorb = fit.design, fit.sample.absorb
-    demeaned = targets = [absorb(request.target) for request in requests]
-    if design.effects is None or not any(x.shape[1] for x in design.by_formula(WITHIN).values()):
+    design, mean = fit.design, fit.sample.mean
+    demeaned = targets = effects.absorb_each([request.target for request in requests])
+    if not requests or not any(x.names for x in design.by_formula(WITHIN).values()):
         return demeaned
-    hidden = design.effects.rank / design.n
-    more = sum(hidden ** (2 * k) * np.sqrt(design.n) > 0.1 for k in range(1, _MOST_PASSES))
-    for to_come in reversed(range(1 + more)):
+    hidden, shown = effects.rank / design.n, len(fit.nuisances)
+    names = [[name + DEMEANED for name in fit.names(request)] for request in requests]
+    for passes in range(1, _MOST_PASSES + 1):
+        del fit.nuisances[shown:]
         fitted = fit.each(
-            replace(
-                request,
-                target=target,
-                name=[name + DEMEANED + "*" * to_come for name in fit.names(request)],
-                view=WITHIN,
-                interim=bool(to_come),
-            )
-            for request, target in zip(requests, targets, strict=True)
+            replace(request, target=target, name=name, view=WITHIN, meanings=[None] * len(name))
+            for request, target, name in zip(requests, targets, names, strict=True)
         )
-        left = [own - absorb(values) for own, values in zip(demeaned, fitted, strict=True)]
+        within = effects.absorb_each(fitted)
+        left = [own - values for own, values in zip(demeaned, within, strict=True)]
         targets = [own + values for own, values in zip(left, fitted, strict=True)]
+        bias = np.sqrt(design.n) * hidden ** (2 * passes - 1)
+        if all(
+            np.all(bias * mean((values - part) ** 2) <= 0.1 * mean(own**2))
+            for values, part, own in zip(fitted, within, left, strict=True)
+        ):
+            break
+    if passes > 1:
+        fit.notes.append(f"The controls and the fixed effects were backfitted in {passes} passes.")
     return left

@@ -73,8 +73,12 @@ def _lags_of_outcome(design: Design, unit: Ints) -> Iterator[str]:
 
 def _variables(design: Design, rows: Ints) -> tuple[tuple[str, ...], Floats]:
     """The numeric variables that enter the controls only through a transform or a basis."""
-    read = {name for names in design.control_variables.values() for name in names}
-    columns = [design.source.column(x) for x in sorted(read - design.written) if x in design.source]
+    read = {name for names in design.variables.of_controls.values() for name in names}
+    columns = [
+        design.source.column(x)
+        for x in sorted(read - design.variables.written)
+        if x in design.source
+    ]
     numeric = {x.name: x.floats(design.rows[rows]) for x in columns if x.is_numeric}
     return tuple(numeric), np.nan_to_num(np.reshape([*numeric.values()], (-1, len(rows))).T)
 

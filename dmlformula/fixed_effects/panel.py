@@ -1,90 +1,112 @@
-"""Rows indexed by unit and time: their checks, and the removal of fixed effects."""
+"""A panel's unit and time effects, as differences or deviations from the mean."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from ..arrays import Ints, varies_within
 from ..data.design import WITHIN, Design
+from ..data.factors import Grouping
 from ..data.periods import by_unit_and_time, periods_of, uneven, without_empty_periods
 from ..errors import DataError
-from .declaration import large_factors
-from .effects import Effects
+from .checks import check_identified
+from .effects import Effects, blocks_of
 from .lagged_outcome import check_lagged_outcome, lagged_outcome_error
-from .removal import check_identified, described, inflation, without_dummies
+from .removal import Absorbed, dummies_of, inflation, levels_of, with_fixed_effects, without_columns
 from .views import SHOWN, Views
 
+_UNEVEN = "The periods are unevenly spaced; each is compared with the one before it in the data."
 
-def fixed_effects(approach: str, time_effects: bool, design: Design) -> Design:
+
+def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Design:
     """Difference, demean or augment a panel."""
-    if design.ungrouped_shift and design.shifted[design.ungrouped_shift]:
-        raise lagged_outcome_error(design.ungrouped_shift, design.outcome)
+    shift, names = design.variables.ungrouped_shift, design.variables.index
+    if shift and design.variables.shifted[shift]:
+        raise lagged_outcome_error(shift, design.outcome)
     levels = by_unit_and_time(without_empty_periods(design))
-    units, differenced = pd.factorize(levels.panel["unit"].codes)[0], approach == "fd"
+    units, differenced = pd.factorize(levels.index.panel["unit"].codes)[0], approach == "fd"
     levels = levels.warning(*check_lagged_outcome(levels, units, differenced))
     rows, n_used = _usable_rows(levels, differenced)
-    design, unit = levels.take(rows), pd.factorize(units[rows])[0]
-    time = np.unique(periods_of(levels)[0][rows], return_inverse=True)[1]
+    design, unit = levels.take(rows), Grouping(units, names["unit"], {}).take(rows)
+    time = Grouping(
+        np.unique(periods_of(levels)[0][rows], return_inverse=True)[1], names["time"], {}
+    )
+    periods = [time] if time_effects else []
 
-    large = {k: x for k, x in large_factors(levels).items() if varies_within(units, x).any()}
-    # A difference holds the effects of the level in this period and of that in the last.
-    lags = range(1 + differenced)
-    further = [pd.factorize(codes[rows - lag])[0] for codes in large.values() for lag in lags]
-    factors = [unit] * (not differenced) + [time] * time_effects + further
-    effects = Effects(factors, design.weights) if factors else None
-
-    targets, x = np.vstack([design.y, design.d.T]).T, design.x.dense
+    large = [factor for factor in levels.factors.values() if factor.adds_to(units)]
+    further = [factor.take(rows) for factor in large]
+    y, d, x = design.y, design.d, design.x.dense
     if differenced:
-        targets -= np.vstack([levels.y, levels.d.T]).take(rows - 1, axis=1).T
-        x = x - levels.x.take(rows - 1).dense
-    left, x = (values if effects is None else effects.absorb(values) for values in (targets, x))
-    check_identified(levels, left, x)
-    raw_d = targets[:, 1:]
-    if approach != "cre":
-        targets = left
-    elif time_effects:
-        targets = Effects([time], design.weights).absorb(targets)
+        further = [change for factor in large for change in _changes(factor, units, rows)]
+        y, d, x = y - levels.y[rows - 1], d - levels.d[rows - 1], x - levels.x.take(rows - 1).dense
+    factors = periods + further if differenced else [unit, *periods, *further]
+    effects = Effects(factors, design.weights) if factors else None
+    left = [y, d, x] if effects is None else effects.absorb_each([y, d, x])
+    check_identified(levels, np.column_stack(left[:2]), left[2])
 
-    views = Views(rows, unit, time if time_effects else None, design.weights, effects)
-    shown = SHOWN[approach] + (Views.demeaned_change,) * (differenced and bool(further))
+    views = Views(rows, unit.codes, time.codes if time_effects else None, design.weights, effects)
+    shown = (
+        (*SHOWN[approach], Views.demeaned_change) if differenced and further else SHOWN[approach]
+    )
     extended = {
-        formula: views.side_by_side(shown, without_dummies(levels, large, x))
+        formula: views.side_by_side(shown, without_columns(x, dummies_of(large)))
         for formula, x in levels.by_formula().items()
     }
     design = design.with_view("", extended)
     if approach == "cre" or further:
         design = design.with_view(WITHIN, extended)
-    alone, partner = levels.n - n_used, "adjacent" if differenced else "other"
-    return replace(
-        design,
-        y=targets[:, 0].copy(),
-        d=np.asfortranarray(targets[:, 1:]),
-        arms=None,
-        factors={},
-        effects=effects,
-        raw_d=raw_d,
-        inflation=inflation(further, design),
-        facts=design.facts | described(large),
-        n_left_out=design.n_left_out + alone,
-        unit_rows=(levels.rows, units),
-    ).noting(
-        "The periods are unevenly spaced; each is compared with the one before it in the data."
-        if differenced and uneven(periods_of(levels)[1])
-        else "",
-        f"Observations are first differences, from {n_used:,} rows." * differenced,
-        f"{alone:,} rows have no {partner} period of their unit and are left out." * bool(alone),
+    if differenced:
+        if uneven(periods_of(levels)[1]):
+            design = design.noting(_UNEVEN)
+        design = design.noting(f"Observations are first differences, from {n_used:,} rows.")
+    reason = (
+        f"have no {'adjacent' if differenced else 'other'} period of their unit and are left out"
     )
+    design = design.leaving_out(levels.n - n_used, reason)
+    index = replace(design.index, unit_rows=(levels.rows, units))
+    design = replace(design, y=y, d=d, arms=None, factors={}, index=index)
+
+    weights = np.ones(design.n) if design.weights is None else design.weights
+    scale = inflation(blocks_of(further, weights), design)
+    counts = levels_of([unit, *periods, *large])
+    if time_effects:
+        counts[time.name] = len(periods_of(levels)[1])
+    # Correlated random effects leave the units' effects in the targets, for the learners.
+    by_period = Effects(periods, design.weights) if approach == "cre" and time_effects else None
+    from_targets = by_period if approach == "cre" else effects
+    return _demeaned(
+        from_targets, Absorbed(effects, scale, counts, design, with_fixed_effects), design
+    )
+
+
+def _demeaned(from_targets: Effects | None, absorbed: Absorbed, design: Design) -> Design:
+    """Take some of the effects out of the outcome and the treatments before they are learned."""
+    redo = partial(_demeaned, from_targets, absorbed)
+    y, d = design.y, design.d
+    if from_targets is not None:
+        y, d = from_targets.absorb_each([y, d])
+    return replace(design, y=y, d=d, absorbed=absorbed._replace(original=design, redo=redo))
+
+
+def _changes(factor: Grouping, units: Ints, rows: Ints) -> list[Grouping]:
+    """What a factor's effects become in first differences."""
+    now, before = factor.take(rows), factor.take(rows - 1)
+    if varies_within(units, factor.codes).any():
+        return [now, before]
+    changes = {name: now.slopes[name] - before.slopes[name] for name in factor.slopes}
+    return [now._replace(slopes=changes)] if changes else []
 
 
 def _usable_rows(design: Design, differenced: bool) -> tuple[Ints, int]:
     """The rows of a sorted panel that become observations, and how many rows those draw on."""
-    unit, time = design.panel["unit"].codes, periods_of(design)[0]
+    unit, time = design.index.panel["unit"].codes, periods_of(design)[0]
     follows = np.append(False, (np.diff(unit) == 0) & ((np.diff(time) == 1) | (not differenced)))
     used = follows | np.append(follows[1:], False)
     if np.count_nonzero(np.diff(unit[used], prepend=-1)) < 3:
         raise DataError(
-            f"Fewer than 3 units have two {'consecutive ' * differenced}periods. Check "
+            f"Fewer than 3 units have two {'consecutive ' if differenced else ''}periods. Check "
             "`unit` and `time`: every distinct value of `time` counts as a period."
         )
     return np.flatnonzero(follows if differenced else used), int(used.sum())

@@ -4,7 +4,7 @@ import ast
 import builtins
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
@@ -15,7 +15,7 @@ from formulaic.utils.cast import as_columns
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from ..arrays import Floats, Ints, Mask
-from ..errors import DataError, DMLError, FormulaError, suggest
+from ..errors import DataError, DMLError, FormulaError, quoted, suggest
 from ..frames.columns import Column, Rows, check_finite, date_error
 from ..frames.source import Source
 from .parser import parse_python
@@ -83,21 +83,32 @@ class Expression(ast.NodeTransformer):
         called = {getattr(node, "attr", getattr(node, "id", "")) for node in self._calls()}
         self.shifts, self.fills = bool(called & _SHIFTS), bool(called & _FILLS)
         self._on_all_rows = self.shifts or self.fills
-        self.reads = list(dict.fromkeys(c.name for cs in self._inputs.values() for c in cs))
+        self.reads = list(dict.fromkeys(column.name for column in self.inputs))
         self.variables = [self.label] if self.shifts else self.reads
         self._whole: Any = None
+
+    @property
+    def plain_name(self) -> str:
+        """The label, or for ``C(x)`` the variable."""
+        name = self.reads[0] if self.reads else ""
+        return name if self.label in (f"C({name})", f"C(Q({name!r}))") else self.label
 
     @property
     def columns(self) -> list[Column]:
         """The columns whose missing values make this factor missing."""
         if not self._on_all_rows:
-            return [column for columns in self._inputs.values() for column in columns]
+            return self.inputs
         if self._whole is None:
             self._whole = self._run(slice(None))
         return self._columns_of(self._whole)
 
-    def evaluate(self, rows: Rows) -> Value:
-        """The factor on some rows, none of which is missing."""
+    @property
+    def inputs(self) -> list[Column]:
+        """The columns that it reads."""
+        return [column for columns in self._inputs.values() for column in columns]
+
+    def evaluate(self, rows: Rows, like: Value | None = None) -> Value:
+        """The factor on some rows, none of them missing; perhaps coded like a fitted one."""
         result = None
         if self._code is None or self._on_all_rows:
             columns, result = self.columns, self._whole
@@ -107,6 +118,10 @@ class Expression(ast.NodeTransformer):
             for column in columns:
                 if column.missing is not None:
                     check_finite(self.label, np.where(column.missing, np.nan, 0.0))
+        if isinstance(like, Categories):
+            return replace(like, labels=_recoded(self.label, columns[0].labels(rows), like.labels))
+        if like is not None:
+            return {x.name: x.numbers(rows, "variable") for x in columns if x.name in like}
         if isinstance(result, Coded):
             return Categories(*apply_coding(self.label, columns[0].labels(rows), result))
         numbers = {}
@@ -147,7 +162,8 @@ class Expression(ast.NodeTransformer):
             elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
                 raise FormulaError(
                     f"`^` is not a power in `{self.label}`. Use `**`: `I(x**2)`. For fixest's "
-                    "`a^b`, an effect for each combination of levels, write `C(a):C(b)`."
+                    "`a^b`, an effect for each combination of levels, write `C(a):C(b)` or "
+                    "`absorb='a^b'`."
                 )
         tree = self.visit(tree)
         self._nodes = list(ast.walk(tree))
@@ -191,7 +207,7 @@ class Expression(ast.NodeTransformer):
         if level in self._source and slope in self._source:
             raise FormulaError(
                 f"`{level}[{slope}]` would pick rows by position. For fixest's effect and slope "
-                f"for each level, write `C({level}) + {slope}:C({level})`."
+                f"for each level, pass `absorb='{level}[{slope}]'`."
             )
         return self._member(node, getattr(node.slice, "value", None))
 
@@ -312,6 +328,18 @@ def present_rows(n_rows: int, columns: list[Column]) -> Mask:
     for gaps in missing_rows(columns).values():
         present &= ~gaps
     return present
+
+
+def _recoded(label: str, new: pd.Categorical, fitted: pd.Categorical) -> pd.Categorical:
+    """New rows' labels as the fitted levels, whether they are held as numbers or as text."""
+    position = {x: k for k, level in enumerate(fitted.categories) for x in (str(level), level)}
+    found = [position.get(level, position.get(str(level))) for level in new.categories]
+    if unseen := [level for level, k in zip(new.categories, found, strict=True) if k is None]:
+        raise DataError(
+            f"`{label}` has a level that the fit did not see: {quoted(unseen)}. Its levels are "
+            f"{quoted(fitted.categories, most=12)}."
+        )
+    return pd.Categorical.from_codes(np.array(found, dtype=int)[new.codes], dtype=fitted.dtype)
 
 
 def _checked_labels(column: Column, rows: Rows) -> pd.Categorical:

@@ -74,7 +74,7 @@ def build_matrix(
             dense[:, len(names) : len(names) + len(span)] = coded[:, span].toarray(order="F")
             names += [coded_names[j] for j in span]
             continue
-        for name, first, others in _products(term, values):
+        for name, (first, *others) in numeric_columns(term, values):
             column = dense[:, len(names)]
             column[:] = first
             for other in others:
@@ -98,11 +98,12 @@ def _shape(term: Term, values: Mapping[str, Value]) -> tuple[int, int]:
     )
 
 
-def _products(term: Term, values: Mapping[str, Any]) -> Iterator[tuple[str, Floats, list[Floats]]]:
-    """The columns of a numeric term, the first factor varying fastest as in formulaic."""
-    for backwards in itertools.product(*(values[f.expr].items() for f in reversed(term))):
+def numeric_columns(term: Term, values: Mapping[str, Any]) -> Iterator[tuple[str, list[Floats]]]:
+    """Each column's name and what it multiplies. The first factor varies fastest."""
+    choices = [values[factor.expr].items() for factor in reversed(term)]
+    for backwards in itertools.product(*choices) if term else ():
         names, columns = zip(*reversed(backwards), strict=True)
-        yield ":".join(names), columns[0], list(columns[1:])
+        yield ":".join(names), list(columns)
 
 
 def _encode(

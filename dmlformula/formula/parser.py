@@ -325,7 +325,7 @@ def _not_an_interaction(names: list[str]) -> FormulaError:
     factors = ":".join(name if name.startswith("C(") else f"C({name})" for name in names)
     return FormulaError(
         f"`{'^'.join(names)}` has no meaning here. For an effect of each combination of levels, "
-        f"as in fixest, write `{factors}`."
+        f"as in fixest, write `{factors}`, or name them in `absorb=`."
     )
 
 

@@ -1,13 +1,13 @@
 """Evaluating the parts of a formula on a frame, each factor once."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from formulaic.parser.types import Factor
 
-from ..arrays import Ints
 from ..errors import DataError
 from ..frames.columns import OFF, Column, Rows
 from ..frames.source import Source
@@ -24,15 +24,21 @@ class Terms:
     def __init__(self, source: Source, scope: Mapping[str, Any]) -> None:
         self.source, self._scope = source, scope
         self.expressions: dict[str, Expression] = {}
+        self.may_identify: set[str] = set()
+        """The factors that may have a level for most rows, as declared fixed effects may."""
         self._values: dict[str, Value] = {}
 
     def expand(self, part: Part, unused: Sequence[str] = ()) -> list[Term]:
         """A part's terms. Every name in it must exist, also one that it only removes."""
         terms = part.terms(len(self.source), unused)
-        for factor in (*part.factors, *dict.fromkeys(f for term in terms for f in term)):
+        self.add([part.factors, *terms])
+        return terms
+
+    def add(self, terms: Iterable[Sequence[Factor]]) -> None:
+        """Resolve the names in some terms."""
+        for factor in dict.fromkeys(factor for term in terms for factor in term):
             if factor.expr not in self.expressions:
                 self.expressions[factor.expr] = Expression(factor, self.source, self._scope)
-        return terms
 
     def of(self, terms: Sequence[Term]) -> list[Expression]:
         """The distinct factors of some terms."""
@@ -47,7 +53,7 @@ class Terms:
         for label in labels_of(terms):
             if label not in self._values:
                 value = self._values[label] = self.expressions[label].evaluate(rows)
-                if isinstance(value, Categories):
+                if isinstance(value, Categories) and label not in self.may_identify:
                     _check_not_identifier(label, value)
         return {label: self._values[label] for label in labels_of(terms)}
 
@@ -62,11 +68,6 @@ class Terms:
                 lean[label] = {label: values}
         rest = [term for term in terms if len(term) > 1 or term[0].expr not in lean]
         return {**self.evaluate(rest, rows), **lean}
-
-    def codes(self, term: Term) -> list[Ints]:
-        """The levels of the categorical factors of a term that has been evaluated."""
-        values = (self._values.get(factor.expr) for factor in term)
-        return [value.labels.codes for value in values if isinstance(value, Categories)]
 
 
 def labels_of(terms: Sequence[Term]) -> list[str]:
@@ -125,5 +126,5 @@ def _check_not_identifier(label: str, value: Categories) -> None:
             f"`{label}` has {len(counts):,} different labels in {len(value.labels):,} rows, such "
             f"as `{value.labels[0]}`, so it looks like an identifier. Leave it out (after `.`, "
             f"write `- {label}`), or convert it to numbers if that is what it holds. If its "
-            "levels are fixed effects, keep it, and keep only the levels that are seen twice."
+            "levels are fixed effects, name it in `absorb=`."
         )

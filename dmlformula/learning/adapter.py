@@ -1,12 +1,16 @@
 """Any scikit-learn estimator as a learner: a fresh copy for each fold and target."""
 
 import itertools
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array, hstack, issparse
 
 from ..arrays import Floats, Ints
 from ..data.controls import Controls
@@ -14,7 +18,8 @@ from ..errors import DMLError, LearnerError
 from ..runtime.threads import foreign_code
 from ..runtime.workers import Workers
 from . import estimators
-from .base import Job, Learner, failure, not_probabilities
+from .base import Job, Learner, Predictor, failure, not_probabilities, prepared
+from .simple import constant
 
 DENSE_UP_TO = 50_000_000
 """Up to this many values sparse controls are made dense, which every estimator takes."""
@@ -33,44 +38,77 @@ class PerFit(Learner):
     """A learner that shares no work between folds and targets."""
 
     def prepare(self, x: Controls, workers: Workers) -> Any:
+        return self.matrix(x, dense=x.shape[0] * x.shape[1] <= DENSE_UP_TO)
+
+    def matrix(self, x: Controls, dense: bool) -> Any:
+        """The controls as the estimator takes them."""
         if x.sparse is None:
             return x.dense
-        if x.shape[0] * x.shape[1] <= DENSE_UP_TO:
+        if dense:
             return np.hstack([x.dense, x.sparse.toarray()])
         joined = hstack([csr_array(x.dense), x.sparse], format="csr")
         # Most of scikit-learn takes 32-bit indices only.
         indices, starts = joined.indices.astype(np.int32), joined.indptr.astype(np.int32)
         return csr_array((joined.data, indices, starts), shape=joined.shape)
 
-    def fit_predict(self, train: Training, test: Any, job: Job, seed: int, /) -> Floats:
-        """Learn a target that is not constant, and predict it for the test rows."""
-        raise NotImplementedError
+    @abstractmethod
+    def fit_one(self, train: Training, job: Job, seed: int, /) -> Callable[[Any], Floats]:
+        """Learn a target that is not constant, and return what predicts it from a ``matrix``."""
 
     def crossfit(self, prepared: Any, job: Job) -> list[Floats]:
-        def take(rows: Ints) -> Any:
-            return prepared.iloc[rows] if isinstance(prepared, pd.DataFrame) else prepared[rows]
-
         def one(task: tuple[int, int]) -> Floats:
             target, fold = task
-            train, test = job.folds.train_rows(fold), job.folds.test_rows(fold)
-            y = job.targets[train, target]
-            if len(test) == 0 or np.ptp(y) == 0:
-                return np.full(len(test), y[0])
-            weights, clusters = (
-                None if v is None else v[train] for v in (job.weights, job.clusters)
-            )
-            training = Training(take(train), y, weights, clusters)
-            try:
-                with foreign_code(lambda text: job.warn(self, fold, target, text)):
-                    values = self.fit_predict(training, take(test), job, job.seed(fold, target))
-                return np.asarray(values, dtype=float).reshape(len(test))
-            except Exception as error:
-                kind = "" if isinstance(error, DMLError) else f"{type(error).__name__}: "
-                raise failure(self, job, fold, target, f"{kind}{error}") from error
+            if not len(test := job.folds.test_rows(fold)):
+                return np.empty(0)
+            with self._reporting(job, fold, target):
+                return _predictions(self._learn(prepared, job, fold, target), _take(prepared, test))
 
         n_folds = len(job.folds)
         fits = job.workers.map(one, itertools.product(range(len(job.names)), range(n_folds)))
         return [np.column_stack(fits[fold::n_folds]) for fold in range(n_folds)]
+
+    def fit(self, x: Controls, job: Job) -> Predictor:
+        matrix = prepared(self, x, job.workers)
+
+        def one(target: int) -> Callable[[Any], Floats]:
+            with self._reporting(job, 0, target):
+                return self._learn(matrix, job, 0, target)
+
+        return partial(
+            self._predict, job.workers.map(one, range(len(job.names))), not issparse(matrix)
+        )
+
+    def _predict(self, models: list[Callable[[Any], Floats]], dense: bool, x: Controls) -> Floats:
+        matrix = self.matrix(x, dense)
+        return np.column_stack([_predictions(model, matrix) for model in models])
+
+    def _learn(self, matrix: Any, job: Job, fold: int, target: int) -> Callable[[Any], Floats]:
+        rows = job.folds.train_rows(fold)
+        y = job.targets[rows, target]
+        if np.ptp(y) == 0:
+            return partial(constant, y[:1])
+        weights, clusters = (None if v is None else v[rows] for v in (job.weights, job.clusters))
+        return self.fit_one(
+            Training(_take(matrix, rows), y, weights, clusters), job, job.seed(fold, target)
+        )
+
+    @contextmanager
+    def _reporting(self, job: Job, fold: int, target: int) -> Iterator[None]:
+        """Name the learner, the nuisance and the fold in any warning or error."""
+        try:
+            with foreign_code(lambda text: job.warn(self, fold, target, text)):
+                yield
+        except Exception as error:
+            kind = "" if isinstance(error, DMLError) else f"{type(error).__name__}: "
+            raise failure(self, job, fold, target, f"{kind}{error}") from error
+
+
+def _take(matrix: Any, rows: Ints) -> Any:
+    return matrix.iloc[rows] if isinstance(matrix, pd.DataFrame) else matrix[rows]
+
+
+def _predictions(model: Callable[[Any], Floats], matrix: Any) -> Floats:
+    return np.asarray(model(matrix), dtype=float).reshape(matrix.shape[0])
 
 
 @dataclass(frozen=True)
@@ -97,14 +135,14 @@ class Adapter(PerFit):
     def label(self) -> str:
         return type(estimators.innermost(self.estimator)).__name__
 
-    def prepare(self, x: Controls, workers: Workers) -> Any:
-        matrix = super().prepare(x, workers)
+    def matrix(self, x: Controls, dense: bool) -> Any:
+        matrix = super().matrix(x, dense)
         # A column transformer may pick controls by name; other estimators may refuse our names.
         if isinstance(matrix, np.ndarray) and estimators.picks_columns(self.estimator):
             return pd.DataFrame(matrix, columns=list(x.names), copy=False)
         return matrix
 
-    def fit_predict(self, train: Training, test: Any, job: Job, seed: int) -> Floats:
+    def fit_one(self, train: Training, job: Job, seed: int) -> Callable[[Any], Floats]:
         from sklearn import config_context
 
         with config_context(**self.config):
@@ -117,9 +155,15 @@ class Adapter(PerFit):
             if train.weights is not None:
                 estimators.accept_weights(model)
             if _is_classifier(model):
-                return _classify(model, train, test)
+                return partial(self._configured, _fit_classifier(model, train))
             _fit(model, train)
-            return model.predict(test)
+            return partial(self._configured, model.predict)
+
+    def _configured(self, predict: Callable[[Any], Floats], matrix: Any) -> Floats:
+        from sklearn import config_context
+
+        with config_context(**self.config):
+            return predict(matrix)
 
 
 def _is_classifier(model: Any) -> bool:
@@ -135,7 +179,7 @@ def _fit(model: Any, train: Training) -> None:
         model.fit(train.x, train.y, **weights)
 
 
-def _classify(model: Any, train: Training, test: Any) -> Floats:
+def _fit_classifier(model: Any, train: Training) -> Callable[[Any], Floats]:
     """The mean of a target that takes two values, from the probability of the higher."""
     low, high = train.y.min(), train.y.max()
     if not ((train.y == low) | (train.y == high)).all():
@@ -148,7 +192,11 @@ def _classify(model: Any, train: Training, test: Any) -> Floats:
     # A stack knows what it can predict only once it is fitted.
     if not hasattr(model, "predict_proba"):
         raise LearnerError("it gives labels but no probabilities (`predict_proba`).")
-    chance = np.asarray(model.predict_proba(test))[:, 1]
+    return partial(_mean_of_two, model, low, high)
+
+
+def _mean_of_two(model: Any, low: float, high: float, matrix: Any) -> Floats:
+    chance = np.asarray(model.predict_proba(matrix))[:, 1]
     if chance.min() < -1e-6 or chance.max() > 1 + 1e-6:
         raise LearnerError(not_probabilities(chance))
     return low + (high - low) * chance

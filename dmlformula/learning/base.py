@@ -2,8 +2,9 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from ..runtime.workers import Workers
 from .folds import Folds
 
 Kind = Literal["mean", "probability"]
+Predictor = Callable[[Controls], Floats]
+"""From the controls of new rows, in the columns that were fitted, to ``(rows, targets)``."""
 
 
 class Complaint(NamedTuple):
@@ -76,6 +79,19 @@ class Job:
     members: list[Member] = field(default_factory=list)
     done: dict[Hashable, Any] = field(default_factory=dict)
 
+    @classmethod
+    def on_all_rows(cls, targets: Floats, parts: Ints, **details: Any) -> "Job":
+        """A job for ``Learner.fit``, whose cross-validation leaves out each part in turn."""
+        everything = np.ones((1, 1), dtype=bool)
+        folds = Folds.from_blocks(np.zeros(len(parts), dtype=int), everything, everything, parts)
+        return cls(
+            np.asfortranarray(targets.reshape(len(parts), -1), dtype=float), folds, **details
+        )
+
+    def alone(self) -> "Job":
+        """The first fold by itself, without the threads and the work of the fit in progress."""
+        return dataclasses.replace(self, folds=self.folds.alone(0), workers=Workers(), done={})
+
     def seed(self, fold: int, target: int, stream: int = 0) -> int:
         """A 32-bit seed for one fold and target; ``stream`` gives further independent ones."""
         return int(np.random.SeedSequence([self.seeds[target], fold, stream]).generate_state(1)[0])
@@ -86,7 +102,7 @@ class Job:
 
 
 class Learner(ABC):
-    """Predicts held-out rows for all folds and targets in one call.
+    """Predicts held-out rows for all folds and targets in one call, or new rows after ``fit``.
 
     Built-in learners are frozen dataclasses of their settings, and hold no fitted state. A
     learner must be hashable: equal ones share their work.
@@ -129,6 +145,42 @@ class Learner(ABC):
             For fold k, ``(len(job.folds.test_rows(k)), m)`` predictions. They must not depend on
             the target of any row outside fold k's training set.
         """
+
+    def fit(self, x: Controls, job: Job) -> Predictor:
+        """Learn from the training rows of the job's first fold, for rows that are not yet known.
+
+        Unless a learner has a way of its own, the training rows are kept, and ``crossfit`` runs
+        again for each set of new ones.
+        """
+        return partial(_by_crossfit, self, x, job.alone())
+
+
+def _by_crossfit(learner: Learner, x: Controls, job: Job, new: Controls) -> Floats:
+    count, folds = new.shape[0], job.folds
+    is_new = np.arange(len(folds.part) + 1) == len(folds.part)
+
+    def padded(values: Any, filler: float) -> Any:
+        tail = None if values is None else np.full((count, *values.shape[1:]), filler, values.dtype)
+        return None if tail is None else np.asfortranarray(np.concatenate([values, tail]))
+
+    train = np.append(folds.train[0], False)
+    both = Folds(
+        padded(folds.cell, len(folds.part)), train[None], is_new[None], np.append(folds.part, 0)
+    )
+    job = dataclasses.replace(
+        job,
+        folds=both,
+        targets=padded(job.targets, 0),
+        weights=padded(job.weights, 1),
+        clusters=padded(job.clusters, 0),
+        done={},
+    )
+    return predict(learner, x.above(new), job).folds[0]
+
+
+def side_by_side(predictors: Sequence[Predictor], x: Controls) -> Floats:
+    """The predictions of one predictor for each target."""
+    return np.column_stack([predictor(x) for predictor in predictors])
 
 
 class Predicted(NamedTuple):

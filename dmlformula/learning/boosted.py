@@ -1,14 +1,16 @@
 """Boosting that starts from the quadratic lasso: a member of the default stack."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ..arrays import Floats
 from ..data.controls import Controls
 from ..runtime.workers import Workers
-from .base import Job, Learner, predict, prepared
+from .base import Job, Kind, Learner, Predictor, predict, prepared
 from .linear import QuadraticLasso
+from .linear.model import LinearFits
 from .trees.members import StackBoosting
 
 _START, _BOOSTING = QuadraticLasso(), StackBoosting()
@@ -30,26 +32,36 @@ class BoostedLasso(Learner):
         return x
 
     def crossfit(self, x: Controls, job: Job) -> list[Floats]:
-        folds, count = job.folds, job.targets.shape[1]
         models = _START.fitted(prepared(_START, x, job.workers), job)
 
         def correct(fold: int) -> Floats:
-            test = folds.test_rows(fold)
-            if not len(test):
-                return np.empty((0, count))
-            rows, start = (
-                folds.rows(folds.train[fold] | folds.test[fold]),
-                np.zeros_like(job.targets),
-            )
-            for target in range(count):
-                start[rows, target] = models[fold, target].predict(rows)
-            alone = folds.alone(fold)
-            seeds = tuple(job.seed(fold, target) for target in range(count))
-            rest = replace(
-                job, targets=job.targets - start, folds=alone, kind="mean", seeds=seeds, done={}
-            )
-            start, step = start[test], predict(_BOOSTING, x, rest).folds[0]
-            # A score divides by a probability, which therefore moves at most halfway to 0 or 1.
-            return start + (step if job.kind == "mean" else step.clip(-start / 2, (1 - start) / 2))
+            if not len(test := job.folds.test_rows(fold)):
+                return np.empty((0, job.targets.shape[1]))
+            start, rest = _residual_job(models, job, fold)
+            return _added(job.kind, start[test], predict(_BOOSTING, x, rest).folds[0])
 
-        return job.workers.map(correct, range(len(folds)))
+        return job.workers.map(correct, range(len(job.folds)))
+
+    def fit(self, x: Controls, job: Job) -> Predictor:
+        rest = _residual_job(_START.fitted(prepared(_START, x, job.workers), job), job, 0)[1]
+        return partial(_predict, job.kind, _START.fit(x, job), _BOOSTING.fit(x, rest))
+
+
+def _residual_job(models: LinearFits, job: Job, fold: int) -> tuple[Floats, Job]:
+    """One fold's linear predictions, and the job of learning what they leave."""
+    folds, targets = job.folds, range(job.targets.shape[1])
+    rows, start = folds.rows(folds.train[fold] | folds.test[fold]), np.zeros_like(job.targets)
+    for target in targets:
+        start[rows, target] = models[fold, target].predict(rows)
+    seeds = tuple(job.seed(fold, target) for target in targets)
+    left, alone = job.targets - start, folds.alone(fold)
+    return start, replace(job, targets=left, folds=alone, kind="mean", seeds=seeds, done={})
+
+
+def _added(kind: Kind, start: Floats, step: Floats) -> Floats:
+    """A score divides by a probability, which therefore moves at most halfway to 0 or 1."""
+    return start + (step if kind == "mean" else step.clip(-start / 2, (1 - start) / 2))
+
+
+def _predict(kind: Kind, start: Predictor, step: Predictor, x: Controls) -> Floats:
+    return _added(kind, start(x), step(x))

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..arrays import Floats, Mask
 from ..data.controls import Controls
 from ..errors import LearnerError
 from ..runtime.workers import Workers
-from .base import Complaint, Job, Learner, Member, predict, prepared
+from .base import Complaint, Job, Learner, Member, Predictor, predict, prepared
 from .folds import Folds
 
 NEGLIGIBLE = 0.25
@@ -54,7 +55,13 @@ class Named(Composite):
         return self.title
 
     def crossfit(self, prepared: Controls, job: Job) -> list[Floats]:
-        return _delegate(self.learners[-1 if job.kind == "probability" else 0], prepared, job)
+        return _delegate(self._member(job), prepared, job)
+
+    def fit(self, x: Controls, job: Job) -> Predictor:
+        return self._member(job).fit(x, job)
+
+    def _member(self, job: Job) -> Learner:
+        return self.learners[-1 if job.kind == "probability" else 0]
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,12 @@ class WithControls(Composite):
 
     def crossfit(self, prepared: Controls, job: Job) -> list[Floats]:
         return _delegate(self.learners[0], prepared, job)
+
+    def fit(self, x: Controls, job: Job) -> Predictor:
+        raise LearnerError(
+            f"New rows come with the model's controls, and not with `{self.formula}`. Pass the "
+            "learner without `with_controls`."
+        )
 
 
 def with_controls(learner: Any, controls: str) -> Learner:
@@ -100,7 +113,7 @@ class _Mixture(Composite):
     @property
     def label(self) -> str:
         members = ", ".join(member.label for member in self.learners)
-        return f"{'nested ' * self.nested}{self.name}({members})"
+        return f"nested {self.name}({members})" if self.nested else f"{self.name}({members})"
 
     @abstractmethod
     def _weights(self, errors: Floats) -> Floats:
@@ -133,6 +146,11 @@ class _Mixture(Composite):
             for k, values in enumerate(outer)
         ]
 
+    def fit(self, x: Controls, job: Job) -> Predictor:
+        weights = np.array([self._weights(errors) for errors in self._nested_errors(x, job)[0]])
+        used = np.flatnonzero(weights.any(axis=0)).tolist()
+        return partial(_mixed, [self.learners[j].fit(x, job) for j in used], weights[:, used])
+
     def _members(self, x: Controls, job: Job) -> tuple[list[Floats], list[list[Complaint]]]:
         """For each fold the predictions as (members, rows, targets), and each member's trouble."""
         for later in (False, True):
@@ -150,6 +168,10 @@ class _Mixture(Composite):
             sum((_errors(fits[fit], job, inner, fit, cells)[0] for fit, cells in fold), zero)
             for fold in rounds
         ]
+
+
+def _mixed(members: list[Predictor], weights: Floats, x: Controls) -> Floats:
+    return np.einsum("jit,tj->it", np.array([member(x) for member in members]), weights)
 
 
 def _errors(values: Floats, job: Job, folds: Folds, fold: int, cells: Mask) -> tuple[Floats, float]:

@@ -1,6 +1,8 @@
 """scikit-learn's neural network, on scaled inputs and target."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,22 +47,30 @@ class NeuralNet(PerFit):
         sizes = tuple(np.atleast_1d(self.hidden_layer_sizes).tolist())
         object.__setattr__(self, "hidden_layer_sizes", sizes)
 
-    def fit_predict(self, training: Training, test: Any, job: Job, seed: int) -> Floats:
+    def fit_one(self, training: Training, job: Job, seed: int) -> Callable[[Any], Floats]:
         from sklearn.neural_network import MLPClassifier, MLPRegressor
         from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
         train, y, weights, _ = training
         scaler = StandardScaler if self.scaling == "standard" else MinMaxScaler
         inputs = (scaler if isinstance(train, np.ndarray) else MaxAbsScaler)().fit(train)
-        train, test = _coarse(inputs.transform(train)), _coarse(inputs.transform(test))
+        train = _coarse(inputs.transform(train))
         settings = {name: value for name, value in vars(self).items() if name != "scaling"}
         if job.kind == "probability":
             model = MLPClassifier(**settings, random_state=seed).fit(train, y, weights)
-            return model.predict_proba(test)[:, 1]
+            return partial(_predict, inputs, model, None)
         target = scaler().fit(y[:, None])
         scaled = _coarse(target.transform(y[:, None])[:, 0])
         model = MLPRegressor(**settings, random_state=seed).fit(train, scaled, weights)
-        return target.inverse_transform(model.predict(test)[:, None])[:, 0]
+        return partial(_predict, inputs, model, target)
+
+
+def _predict(inputs: Any, model: Any, target: Any, matrix: Any) -> Floats:
+    """``inputs`` and ``target`` are the fitted scalers; a probability's target has none."""
+    test = _coarse(inputs.transform(matrix))
+    if target is None:
+        return model.predict_proba(test)[:, 1]
+    return target.inverse_transform(model.predict(test)[:, None])[:, 0]
 
 
 def _coarse(values: Any) -> Any:

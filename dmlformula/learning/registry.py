@@ -116,7 +116,7 @@ def resolve_roles(given: Any, roles: tuple[str, ...]) -> dict[str, Learner]:
             )
         return dict.fromkeys(roles, learner)
     for role in given:
-        if role not in ROLES:
+        if role not in (*ROLES, *roles):
             raise LearnerError(
                 f"`{role}` is not a role.{suggest(role, ROLES)} The roles are {quoted(ROLES)}."
             )

@@ -1,13 +1,15 @@
 """Learners that do not look at the controls."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Floats
+from ..data.controls import Controls
 from ..errors import LearnerError
-from .base import Job, Learner
+from .base import Job, Learner, Predictor
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Mean(Learner):
             np.tile(total[1:] / total[0], (folds.sizes[cells].sum(), 1))
             for total, cells in zip(totals, folds.test, strict=True)
         ]
+
+    def fit(self, x: Controls, job: Job) -> Predictor:
+        return partial(constant, self.crossfit(x, job)[0][0])
+
+
+def constant(values: Floats, x: Any) -> Floats:
+    """The same predictions for every row."""
+    return np.tile(values, (x.shape[0], 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +61,9 @@ class Known(Learner):
 
     values: Any = field(repr=False)
     name = "known"
+
+    def fit(self, x: Controls, job: Job) -> Predictor:
+        raise LearnerError("`Known` holds predictions for the rows of the data, and for no others.")
 
     def crossfit(self, prepared: Any, job: Job) -> list[Floats]:
         columns = self.values.reshape(len(self.values), -1)

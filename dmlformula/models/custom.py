@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 from ..errors import OptionError
 from ..estimation.engine import Score
+from ..estimation.record import Estimand
 from ..options import Shared, with_shared_options
 from ..results.results import Results
 from .model import Model, fit_model
@@ -39,6 +40,12 @@ def estimate(score: Score, formula: str, data: Any, **options: Unpack[Shared]) -
         )
     estimand = f"Root of the score {getattr(score, '__name__', type(score).__name__)}"
     model = Model(
-        "estimate", "User's score", ("DML", estimand), score, instruments=None, is_users=True
+        "estimate",
+        "User's score",
+        Estimand("DML", estimand),
+        score,
+        roles={"treatment": "any", "instrument": "any"},
+        optional=("instrument",),
+        is_users=True,
     )
     return fit_model(model, formula, data, options)

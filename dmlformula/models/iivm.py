@@ -10,9 +10,10 @@ from ..crossfit.requests import probability_of
 from ..data.design import Design
 from ..errors import check_choice
 from ..estimation.estimate import Estimate
+from ..estimation.record import Estimand
 from ..estimation.solvers import solve_linear
 from ..options import Shared, with_shared_options
-from ..results.results import Results
+from ..results.instrumented import IVResults
 from .model import Model, fit_model
 from .potential import mean_in_arm, signal
 
@@ -54,7 +55,9 @@ def local_effect(estimand: str, design: Design, fit: CrossFit) -> Estimate:
 
 
 @with_shared_options
-def iivm(formula: str, data: Any, *, estimand: str = "late", **options: Unpack[Shared]) -> Results:
+def iivm(
+    formula: str, data: Any, *, estimand: str = "late", **options: Unpack[Shared]
+) -> IVResults:
     """Estimate the average effect of a binary treatment on those whom a binary instrument moves.
 
     Parameters
@@ -76,11 +79,10 @@ def iivm(formula: str, data: Any, *, estimand: str = "late", **options: Unpack[S
     model = Model(
         "iivm",
         "Interactive IV model",
-        ESTIMANDS[estimand],
+        Estimand(*ESTIMANDS[estimand]),
         score,
         ("estimand",),
-        instruments=True,
-        binary=("treatment", "instrument"),
-        narrower="`estimand='latt'`" * (estimand == "late"),
+        roles={"treatment": "binary", "instrument": "binary"},
+        narrower="`estimand='latt'`" if estimand == "late" else "",
     )
     return fit_model(model, formula, data, options)

@@ -7,9 +7,11 @@ import numpy as np
 
 from ..arrays import Floats
 from ..crossfit.crossfit import CrossFit
-from ..data.design import Arms, Design
+from ..data.design import Design
+from ..data.parts import Arms
 from ..errors import check_choice
 from ..estimation.estimate import Estimate, Representer
+from ..estimation.record import Estimand
 from ..estimation.solvers import solve_linear
 from ..options import Shared, with_shared_options
 from ..results.results import Results
@@ -133,10 +135,10 @@ def irm(formula: str, data: Any, *, estimand: str = "ate", **options: Unpack[Sha
     model = Model(
         "irm",
         "Interactive regression model",
-        ESTIMANDS[estimand],
+        Estimand(*ESTIMANDS[estimand]),
         score,
         ("estimand",),
-        discrete=("treatment",),
+        roles={"treatment": "discrete"},
         narrower="`estimand='att'` or `'overlap'`" if estimand == "ate" else "`estimand='overlap'`",
     )
     return fit_model(model, formula, data, options)

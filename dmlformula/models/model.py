@@ -1,63 +1,59 @@
 """From a model, a formula and data to results."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from ..crossfit.splits import fold_columns
-from ..data.build import Needs, build_design
+from ..data.build import build_design
+from ..data.checks.cells import check_cells
+from ..data.checks.far_cells import with_far_cells_named
+from ..data.checks.identification import check_design
+from ..data.checks.sample import small_arms
 from ..data.design import Design
-from ..errors import FormulaError
+from ..data.reading import Call
+from ..data.requirements import Check, Requirements
+from ..errors import FormulaError, OptionError
 from ..estimation.engine import Run, Score, Split, run_together, splitter_for
-from ..estimation.record import Record
+from ..estimation.record import Estimand, Positions, Record
+from ..fixed_effects.checks import without_singletons
 from ..fixed_effects.removal import with_fixed_effects
-from ..formula.parser import FORM, parse_formula
+from ..formula.parser import FORM, Formula, parse_formula
 from ..frames.source import Source
 from ..learning.base import Learner
 from ..learning.composite import WithControls
-from ..learning.registry import ROLES, resolve_roles, walk, with_known_values
+from ..learning.registry import resolve_roles, walk, with_known_values
 from ..learning.simple import Known
 from ..options import Options, read_options
-from ..postestimation.diagnostics import count_trimmed, diagnostics, fit_warnings, overlap_facts
-from ..results.results import Results
+from ..postestimation.diagnostics import diagnostics, fit_warnings, shown_controls
+from ..results.results import Results, results_of
 from ..runtime.caller import caller_scope, warn_caller
+from ..runtime.parallel import on_threads
 
-_UNTRIMMED = "`trim` had no effect: this score divides by no propensity."
+CROSS_SECTION_CHECKS = (check_cells, small_arms)
 
 
 @dataclass(frozen=True)
-class Model:
-    """What sets one model apart from the others.
+class Model(Requirements):
+    """What sets one model apart from the others: these fields, and those of ``Requirements``.
 
     Attributes
     ----------
     name, title : str
         Its function's name, and its name in words.
-    estimand : (str, str)
-        What it estimates: an abbreviation, and in words.
+    estimand : Estimand
     score : callable
     options : tuple of str
         The names of its own options, for suggestions.
-    instruments : bool or None
-        Whether its formula has an instrument part; ``None`` if that is optional.
-    discrete, binary : tuple of str
-        The roles that must be discrete, and that must have two levels: "treatment", "instrument".
-    panel : mapping
-        The columns that index the rows, by role: "unit", "time". A unit is the default cluster.
-    reserved : tuple of str
-        Further columns that the model reads, which are therefore no part of ``.``.
     reshape : callable or None
         Turns the design of the user's rows into the one that the score works on.
-    axes : callable or None
-        From that design to numbers that place each parameter in a plot.
-    absorbs : bool
-        Whether a factor with many levels becomes a fixed effect. The score must then be built on
-        ``residuals``, which removes it.
+    positions : callable or None
+        From that design to where each parameter lies in a plot.
+    kind : str
+        The family of its results, if that has methods of its own.
     narrower : str
         The estimands that a warning of poor overlap suggests.
-    by_period : bool
-        Whether it reads a unit's controls in some periods only, so that the others may lack them.
     with_instruments : str
         What to use instead, if it takes none.
     is_users : bool
@@ -66,19 +62,15 @@ class Model:
 
     name: str
     title: str
-    estimand: tuple[str, str]
+    estimand: Estimand
     score: Score
     options: tuple[str, ...] = ()
-    instruments: bool | None = False
-    discrete: tuple[str, ...] = ()
-    binary: tuple[str, ...] = ()
-    panel: Mapping[str, Any] = field(default_factory=dict)
-    reserved: tuple[str, ...] = ()
+    _: KW_ONLY
+    checks: tuple[Check, ...] = CROSS_SECTION_CHECKS
     reshape: Callable[[Design], Design] | None = None
-    axes: Callable[[Design], dict[str, list[float]]] | None = None
-    absorbs: bool = False
+    positions: Callable[[Design], Positions] | None = None
+    kind: str = "estimates"
     narrower: str = ""
-    by_period: bool = False
     with_instruments: str = "see `dml.pliv` and `dml.iivm`"
     is_users: bool = False
 
@@ -91,7 +83,7 @@ class Candidates:
     results: list[Results] = field(default_factory=list)
 
 
-def fit_model(model: Model, formula: str, data: Any, given: Any) -> Results:
+def fit_model(model: Model, formula: str, data: Any, given: Any) -> Any:
     """Check the call, build the design, run the splits, and warn of whatever went wrong."""
     options = read_options(given, model.options)
     candidates = (
@@ -100,14 +92,7 @@ def fit_model(model: Model, formula: str, data: Any, given: Any) -> Results:
         else Candidates([options.learner])
     )
     parts = parse_formula(formula)
-    if model.instruments is not None and model.instruments != (parts.instruments is not None):
-        problem = (
-            "needs instruments"
-            if model.instruments
-            else f"takes no instruments; {model.with_instruments}"
-        )
-        raise FormulaError(f"`{model.name}` {problem}. {FORM}")
-    roles = ROLES if parts.instruments else ROLES[:2]
+    roles = _learner_roles(model, parts)
     learner_sets = [resolve_roles(learner, roles) for learner in candidates.learners]
     everyone = [
         member
@@ -115,9 +100,7 @@ def fit_model(model: Model, formula: str, data: Any, given: Any) -> Results:
         for learner in by_role.values()
         for member in walk(learner)
     ]
-    design = build_design(parts, Source(data), caller_scope(), _needs(model, options, everyone))
-    design = model.reshape(design) if model.reshape else design
-    design = with_fixed_effects(design) if model.absorbs else design
+    design = _design(model, parts, data, options, everyone)
 
     splitter = splitter_for(
         design, [x for by_role in learner_sets for x in by_role.values()], options
@@ -138,48 +121,81 @@ def fit_model(model: Model, formula: str, data: Any, given: Any) -> Results:
     found: dict[str, Warning] = {}
     for run, splits in zip(runs, run_together(runs), strict=True):
         record = _record(model, formula, run, splits)
-        warnings = [*design.warnings, *fit_warnings(run, splits, record, model.narrower)]
+        warnings = [*design.account.warnings, *fit_warnings(run, splits, record, model.narrower)]
         found |= {str(warning): warning for warning in warnings}
-        candidates.results.append(Results(replace(record, warnings=[*map(str, warnings)]), run))
+        candidates.results.append(results_of(replace(record, warnings=[*map(str, warnings)]), run))
     warn_caller(found.values())
     return candidates.results[0]
 
 
-def _needs(model: Model, options: Options, learners: list[Learner]) -> Needs:
+def _learner_roles(model: Model, formula: Formula) -> tuple[str, ...]:
+    """The roles of a call, whose formula must have the parts that the model has."""
+    if formula.instruments is None:
+        if "instrument" in model.roles and "instrument" not in model.optional:
+            raise FormulaError(f"`{model.name}` needs instruments. {FORM}")
+        return ("outcome", *(role for role in model.roles if role != "instrument"))
+    if "instrument" not in model.roles:
+        raise FormulaError(f"`{model.name}` takes no instruments; {model.with_instruments}. {FORM}")
+    return ("outcome", *model.roles)
+
+
+def _design(
+    model: Model, formula: Formula, data: Any, options: Options, learners: list[Learner]
+) -> Design:
+    """Read the data, check them, and give them the shape that the score works on."""
+    if options.absorb is not None and not model.absorbs:
+        raise OptionError(
+            f"`{model.name}` cannot remove fixed effects, as `dml.plr`, `dml.pliv` and `dml.plpr` "
+            "do. Write `C(name)` among the controls to have the learners estimate them."
+        )
     known = [learner.values for learner in learners if isinstance(learner, Known)]
     named = [
         x for values in known for x in (values if isinstance(values, list | tuple) else [values])
     ]
-    return Needs(
-        clusters=options.clusters or [model.panel[role] for role in model.panel.keys() & {"unit"}],
+    call = Call(
+        formula,
+        Source(data),
+        caller_scope(),
+        clusters=options.clusters or ([model.index["unit"]] if "unit" in model.index else []),
         weights=options.weights,
-        panel=model.panel,
-        required=fold_columns(options.folds),
+        index=model.index,
+        folds=fold_columns(options.folds),
+        absorb=options.absorb,
+        missing=options.missing,
         reserved=[
-            x if isinstance(x, str) else getattr(x, "name", "") for x in (*named, *model.reserved)
+            x if isinstance(x, str) else getattr(x, "name", "") for x in (*named, *model.columns)
         ],
         other_controls=list(
             dict.fromkeys(x.formula for x in learners if isinstance(x, WithControls))
         ),
-        discrete=model.discrete + model.binary,
-        binary=model.binary,
-        absorbs=model.absorbs,
-        by_period=model.by_period,
-        standardises=any(learner.standardises for learner in learners),
-        missing=options.missing,
     )
+    design = build_design(call, model)
+    design = without_singletons(design) if model.absorbs else design
+    design = design.warning(*check_design(design, model))
+    design = with_far_cells_named(design, any(learner.standardises for learner in learners))
+    if model.reshape is None and not design.large_factors:
+        return design
+    with on_threads(options.n_jobs):
+        design = model.reshape(design) if model.reshape else design
+        return with_fixed_effects(design) if model.absorbs else design
 
 
 def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record:
-    design, options = run.design, run.options
-    trimmed = 0 if design.n_used else count_trimmed(splits)
-    estimand, words = model.estimand
-    caveats = list(design.caveats)
+    design, options, account = run.design, run.options, run.design.account
+    method, estimand, caveats = run.method(splits), model.estimand, list(account.caveats)
+    # With several comparisons, a row that one of them trims may count in another.
+    whole = method.clipping if method.clipping and method.clipping.comparisons == 1 else None
+    trimmed = whole.trimmed if whole and not account.n_used else 0
     if any(overlap.trimmed for split in splits for overlap in split.overlaps):
         kept = f"rows with propensities from {options.trim:g} to {1 - (options.trim or 0):g}"
-        estimand, words = f"{estimand}, trimmed", f"{words}, among {kept}"
+        estimand = estimand._replace(abbreviation=f"{estimand.abbreviation}, trimmed")
+        estimand = estimand.qualified(f"among {kept}")
         left_out = f", which leaves out {trimmed:,} of {design.n:,}" if trimmed else ""
         caveats.append(f"The estimate is for {kept}{left_out}.")
+    notes = list(dict.fromkeys([*account.notes, *splits[0].notes]))
+    if options.trim and not splits[0].overlaps:
+        notes.append("`trim` had no effect: this score divides by no propensity.")
+    first_stages = [split.instruments for split in splits if split.instruments]
     return Record(
         **run.estimates(splits),
         caveats=caveats,
@@ -190,22 +206,18 @@ def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record
         outcome=design.outcome,
         treatments=list(design.treatments),
         instruments=list(design.instruments),
-        controls=list(design.x.names),
-        nobs=design.n_used or design.n - trimmed,
+        controls=shown_controls(design),
+        nobs=account.n_used or design.n - trimmed,
         n_trimmed=trimmed,
-        n_left_out=design.n_left_out,
-        n_missing=design.n_missing,
+        n_left_out=account.n_left_out,
+        n_missing=account.n_missing,
         combine=options.combine,
         df=run.dependence.df,
         seed=int(options.seed),
-        facts={
-            "Estimand": words,
-            **design.facts,
-            **run.facts(),
-            **overlap_facts(run, splits),
-        },
+        method=method,
         diagnostics=diagnostics(splits),
-        first_stages=[split.instruments for split in splits if split.instruments],
-        notes=[*design.notes, *[_UNTRIMMED] * (bool(options.trim) and not splits[0].overlaps)],
-        axes=model.axes(design) if model.axes else {},
+        first_stages=first_stages,
+        notes=notes,
+        positions=model.positions(design) if model.positions else Positions(),
+        kind="instrumented" if first_stages else model.kind,
     )

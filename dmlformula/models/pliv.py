@@ -7,10 +7,11 @@ from ..crossfit.requests import mean_of
 from ..data.design import Design
 from ..errors import check_choice
 from ..estimation.estimate import Estimate
+from ..estimation.record import Estimand
 from ..estimation.residuals import IV_TYPE, PARTIALLING_OUT, residuals, with_learned_g
 from ..estimation.solvers import solve_linear
 from ..options import Shared, with_shared_options
-from ..results.results import Results
+from ..results.instrumented import IVResults
 from .model import Model, fit_model
 
 
@@ -36,7 +37,7 @@ SCORES = {PARTIALLING_OUT: partialling_out, IV_TYPE: iv_type}
 @with_shared_options
 def pliv(
     formula: str, data: Any, *, score: str = "partialling-out", **options: Unpack[Shared]
-) -> Results:
+) -> IVResults:
     """Estimate the partially linear model Y = θ′D + g(X) + U with instruments for D.
 
     Parameters
@@ -44,7 +45,7 @@ def pliv(
     formula : str
         ``"outcome ~ treatments | controls | instruments"``, with at least as many instruments as
         treatments. List an exogenous treatment among the instruments too. A factor with more than
-        20 levels, such as ``C(firm)``, is removed exactly as a fixed effect.
+        20 levels, such as ``C(firm)``, is a fixed effect, as if it were named in ``absorb``.
     data : DataFrame
     score : {"partialling-out", "iv-type"}
 
@@ -57,14 +58,13 @@ def pliv(
     1
     """
     check_choice("score", score, SCORES)
-    estimand = f"Coefficient on the treatment, {score} score"
     model = Model(
         "pliv",
         "Partially linear IV",
-        ("PLIV", estimand),
+        Estimand("PLIV", "Coefficient on the treatment", score),
         SCORES[score],
         ("score",),
-        instruments=True,
+        roles={"treatment": "any", "instrument": "any"},
         absorbs=True,
     )
     return fit_model(model, formula, data, options)

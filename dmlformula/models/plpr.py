@@ -4,10 +4,12 @@ from functools import partial
 from typing import Any, Unpack
 
 from ..crossfit.crossfit import CrossFit
+from ..data.checks.sample import small_arms
 from ..data.design import Design
 from ..errors import check_choice
 from ..estimation.estimate import Estimate
-from ..fixed_effects.panel import fixed_effects
+from ..estimation.record import Estimand
+from ..fixed_effects.panel import with_panel_effects
 from ..options import Shared, with_shared_options
 from ..results.results import Results
 from .model import Model, fit_model
@@ -43,7 +45,7 @@ def plpr(
     Parameters
     ----------
     formula : str
-        ``"outcome ~ treatments | controls"``, without the fixed effects.
+        ``"outcome ~ treatments | controls"``, without the units' and periods' effects.
     data : DataFrame
         One row for each unit and period. The panel may be unbalanced and have gaps.
     unit, time : str
@@ -64,15 +66,17 @@ def plpr(
     model = Model(
         "plpr",
         "Partially linear panel regression",
-        ("PLPR", f"Coefficient on the treatment with {effects}, by {APPROACHES[approach]}"),
+        Estimand("PLPR", f"Coefficient on the treatment with {effects}, by {APPROACHES[approach]}"),
         partialling_out,
         ("unit", "time", "approach", "time_effects"),
-        panel={"unit": unit, "time": time},
+        index={"unit": unit, "time": time},
+        # A treatment that is set by unit and period is what a panel is for.
+        checks=(small_arms,),
         absorbs=True,
         with_instruments=(
-            "use `dml.pliv` with `C(unit) + C(time)` among the controls and `cluster=unit`, in "
+            "use `dml.pliv` with `absorb=[unit, time]` and `cluster=unit`, in "
             "place of `unit=` and `time=`"
         ),
-        reshape=partial(fixed_effects, approach, bool(time_effects)),
+        reshape=partial(with_panel_effects, approach, bool(time_effects)),
     )
     return fit_model(model, formula, data, options)

@@ -12,6 +12,7 @@ from ..data.design import Design
 from ..data.periods import serial
 from ..errors import check_choice
 from ..estimation.estimate import Estimate, Representer
+from ..estimation.record import Estimand
 from ..estimation.residuals import IV_TYPE, PARTIALLING_OUT, residuals, with_learned_g
 from ..estimation.solvers import invert, solve_linear
 from ..options import Shared, with_shared_options
@@ -60,7 +61,7 @@ def plr(
     formula : str
         ``"outcome ~ treatments | controls"``. Several treatments are estimated jointly. ``| .``
         is every column that has no other role, and ``| 1`` is no controls. A factor with more
-        than 20 levels, such as ``C(firm)``, is removed exactly as a fixed effect.
+        than 20 levels, such as ``C(firm)``, is a fixed effect, as if it were named in ``absorb``.
     data : DataFrame
         pandas, polars or Arrow.
     score : {"partialling-out", "iv-type"}
@@ -79,11 +80,10 @@ def plr(
     9275
     """
     check_choice("score", score, SCORES)
-    estimand = f"Coefficient on the treatment, {score} score"
     model = Model(
         "plr",
         "Partially linear regression",
-        ("PLR", estimand),
+        Estimand("PLR", "Coefficient on the treatment", score),
         SCORES[score],
         ("score", "hac", "time"),
         absorbs=True,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..arrays import Floats, Ints
 from ..crossfit.requests import Request, mean_of
-from ..data.design import Arms
+from ..data.parts import Arms
 
 
 def mean_in_arm(

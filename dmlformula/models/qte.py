@@ -7,10 +7,12 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..arrays import Floats, effective_size
-from ..crossfit.crossfit import CrossFit, floors
+from ..crossfit.crossfit import CrossFit
+from ..crossfit.overlap import floors
 from ..crossfit.requests import probability_of
 from ..data.checks.sample import FEW_CLUSTERS
-from ..data.design import Arms, Design
+from ..data.design import Design
+from ..data.parts import Arms
 from ..errors import (
     DMLWarning,
     IdentificationError,
@@ -20,6 +22,7 @@ from ..errors import (
 )
 from ..estimation.estimate import Estimate
 from ..estimation.quantiles import solve_quantiles, weighted_quantiles
+from ..estimation.record import Estimand, Positions
 from ..estimation.solvers import solve_linear
 from ..inference.covariance import Dependence
 from ..inference.instruments import WEAK_F
@@ -149,7 +152,7 @@ def _potential_quantiles(
         taken[:, None] & (y[:, None] <= first[fit.folds.labels]),
         np.zeros((design.n, len(levels))),
     )
-    share, also = np.zeros(design.n), f", {design.treatments[0]}={a}" * bool(design.instruments)
+    share, also = np.zeros(design.n), f", {design.treatments[0]}={a}" if design.instruments else ""
     for z, sign in signs.items():
         names = [f"P({design.outcome} <= q{level:g}{also}|{arms.label(z)},X)" for level in levels]
         mu = fit(
@@ -229,11 +232,11 @@ def qte(
     model = Model(
         "qte",
         "Quantile treatment effects",
-        ("QTE", "Difference in quantiles (among compliers, if there is an instrument)"),
+        Estimand("QTE", "Difference in quantiles (among compliers, if there is an instrument)"),
         partial(quantile_effects, levels),
         ("quantiles",),
-        instruments=None,
-        binary=("treatment", "instrument"),
-        axes=lambda design: {"Quantile": levels.tolist()},
+        optional=("instrument",),
+        roles={"treatment": "binary", "instrument": "binary"},
+        positions=lambda design: Positions("Quantile", levels.tolist()),
     )
     return fit_model(model, formula, data, options)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Floats
-from ..crossfit.crossfit import floors
+from ..crossfit.overlap import floors
 from ..data.design import Design
 from ..errors import OptionError
 from ..estimation.engine import Run
@@ -37,8 +37,8 @@ def contrast(run: Run, record: Record, parameter: str | None) -> Contrast:
         )
     # The last parameter belongs to the last arm, whether or not the reference has one.
     arm = max(1, len(arms) - len(record.names) + record.pick(parameter)[0])
-    learned = (n.values for n in fit.nuisances if n.name == arms.chance(0))
-    pair = others[:, arm - 1] + next(learned, 1 - others.sum(axis=1))
+    reference = fit.learned("arm", 0)
+    pair = others[:, arm - 1] + (reference.values if reference else 1 - others.sum(axis=1))
     p = (others[:, arm - 1] / np.maximum(pair, 1e-12)).clip(0, 1)
     floor = floors(run.options.clip or 1e-12, np.array([1 - p.mean(), p.mean()]))
     chances = np.array([1 - p, p]).clip(floor[:, None])
@@ -53,7 +53,10 @@ def contrast(run: Run, record: Record, parameter: str | None) -> Contrast:
 
 def balance_table(design: Design, arms: Contrast) -> pd.DataFrame:
     """The dense controls' means in both arms, and their differences in pooled deviations."""
-    x, shares = (design.unabsorbed or design).x, np.vstack([arms.raw, arms.weighted])
+    x, shares = (
+        (design.absorbed.original if design.absorbed else design).x,
+        np.vstack([arms.raw, arms.weighted]),
+    )
     shares /= shares.sum(axis=1, keepdims=True)
     rows = []
     for column in x.dense.T:

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ..estimation.record import Record
+from ..formula.encoder import Encoder
+from ..frames.source import Source
 from ..inference.splits import combine_each
-from .basis import Basis
+from .basis import with_intercept
 
 # A variable with fewer values than this is plotted at those values alone.
 _DISCRETE = 30
@@ -16,10 +18,10 @@ _DISCRETE = 30
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """``record`` holds the coefficients on ``basis``: a block for each of ``parameters``."""
+    """``record`` holds the coefficients on a basis: a block for each of ``parameters``."""
 
     record: Record
-    basis: Basis
+    encoder: Encoder
     parameters: tuple[str, ...]
 
     def at(self, data: Any, alpha: float, joint: bool, parameter: str | None) -> pd.DataFrame:
@@ -27,7 +29,8 @@ class Curve:
 
         The splits are combined point by point, as medians of coefficients depend on the basis.
         """
-        (basis, index), record = self.basis(data), self.record
+        source, record = data if isinstance(data, Source) else Source(data), self.record
+        basis = with_intercept(*self.encoder(source), absent=np.nan)
         j, count = replace(record, names=self.parameters).pick(parameter)[0], basis.shape[1]
         own = record.select(slice(j * count, (j + 1) * count))
         variances = np.array([np.sum(basis @ v * basis, axis=1) for v in own.split_covariances])
@@ -37,24 +40,24 @@ class Curve:
         margin = se * record.critical_value(alpha, jointly, points)
         return pd.DataFrame(
             {"effect": effect, "se": se, "lower": effect - margin, "upper": effect + margin},
-            index=index,
+            index=source.index,
         )
 
     @property
     def numeric(self) -> list[str]:
         """The variables along which a curve can be drawn."""
-        anchor = self.basis.anchor
-        return [x for x in anchor if anchor[x].dtype.kind == "f" and anchor[x].nunique() > 2]
+        sample = self.encoder.sample
+        return [x for x in sample if sample[x].dtype.kind == "f" and sample[x].nunique() > 2]
 
     def lines(self, along: str, alpha: float) -> dict[str, pd.DataFrame]:
         """Each effect over a variable's usual range, with the others at their typical values."""
-        anchor = self.basis.anchor
-        inner = anchor[along][anchor[along].between(*anchor[along].quantile([0.01, 0.99]))]
+        sample = self.encoder.sample
+        inner = sample[along][sample[along].between(*sample[along].quantile([0.01, 0.99]))]
         grid = np.unique(inner)
         grid = grid if len(grid) < _DISCRETE else np.linspace(grid[0], grid[-1], 200)
         typical = {
             name: values.quantile(0.5, "lower") if name in self.numeric else values.mode()[0]
-            for name, values in anchor.items()
+            for name, values in sample.items()
         }
         data, lines = pd.DataFrame(typical | {along: grid}), {}
         for name in self.parameters:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..crossfit.crossfit import Overlap
-from ..crossfit.requests import Nuisance
+from ..crossfit.requests import Meaning, Nuisance
 from ..data.checks.identification import linear_r2
+from ..data.design import Design
 from ..errors import (
     DataWarning,
     DMLWarning,
@@ -16,11 +16,12 @@ from ..errors import (
     WeakInstrumentWarning,
     quoted,
 )
-from ..estimation.engine import Run, Split
+from ..estimation.engine import Run, Split, typical_overlap
 from ..estimation.record import Diagnostic, Record
+from ..fixed_effects.removal import DEMEANED, dummies_of
 from ..inference.instruments import WEAK_F
 from ..inference.splits import centre
-from .first_stage import strength
+from .first_stage import first_stage_table
 
 POOR_OVERLAP = 0.02
 """The share of rows with an extreme propensity from which overlap is called poor."""
@@ -66,38 +67,6 @@ def diagnostics(splits: Sequence[Split]) -> list[Diagnostic]:
     return rows
 
 
-def _overlap(splits: Sequence[Split]) -> Overlap | None:
-    """The counts of a typical split, added up over its propensities."""
-    if not splits[0].overlaps:
-        return None
-    totals = [np.sum([overlap[3:] for overlap in split.overlaps], axis=0) for split in splits]
-    lowest = min(splits[0].overlaps, key=lambda overlap: overlap.floor)
-    return Overlap(*lowest[:3], *np.round(np.median(totals, axis=0)).astype(int))
-
-
-def count_trimmed(splits: Sequence[Split]) -> int:
-    """The rows that ``trim`` leaves out of the whole score in a typical split."""
-    overlap = _overlap(splits)
-    return int(overlap.trimmed) if overlap and len(splits[0].overlaps) == 1 else 0
-
-
-def overlap_facts(run: Run, splits: Sequence[Split]) -> dict[str, str]:
-    """The summary's line on clipping and trimming."""
-    if (overlap := _overlap(splits)) is None:
-        return {}
-    clip, trim = run.options.clip, run.options.trim
-    said = [f"{overlap.trimmed:,} rows trimmed at {trim:g}"] if trim else []
-    if not trim or (clip or 0) > trim:
-        rare = " (a tenth of the rarest arm's share)" * (overlap.floor != clip)
-        clipped = f"{overlap.clipped:,} of {overlap.rows:,} clipped at {overlap.floor:.3g}{rare}"
-        said.append(clipped if clip else "not clipped")
-    count = len(splits[0].overlaps)
-    said += [f"over {count:,} comparisons"] * (count > 1) + ["in the median split"] * (
-        len(splits) > 1
-    )
-    return {"Propensities": ", ".join(said)}
-
-
 def fit_warnings(
     run: Run, splits: Sequence[Split], record: Record, narrower: str
 ) -> list[DMLWarning]:
@@ -108,19 +77,19 @@ def fit_warnings(
     return [
         *_poor_overlap(splits, narrower),
         *_determined(run, splits),
-        *_leaked(run, record),
+        *_leaked(run, splits, record),
         *splits[0].warnings,
         *_weak(record),
         *_complaints(major),
-        *_bad_nuisances(major, run.design.lags is not None),
+        *_bad_nuisances(major, run.design.index.lags is not None),
         *unstable(record),
     ]
 
 
 def _poor_overlap(splits: Sequence[Split], narrower: str) -> Iterator[DMLWarning]:
-    overlap = _overlap(splits)
+    overlap = typical_overlap(splits)
     if overlap is not None and overlap.extreme > POOR_OVERLAP * overlap.rows:
-        estimands = f"{narrower}, " * bool(narrower)
+        estimands = f"{narrower}, " if narrower else ""
         yield OverlapWarning(
             f"Poor overlap: {overlap.extreme / overlap.rows:.1%} of the propensities of "
             f"`{overlap.name}` are next to 0 or 1, and "
@@ -131,14 +100,14 @@ def _poor_overlap(splits: Sequence[Split], narrower: str) -> Iterator[DMLWarning
 
 def _determined(run: Run, splits: Sequence[Split]) -> Iterator[DMLWarning]:
     """Warn of a treatment that the controls predict so well that little variation is left."""
-    design, overlap = run.design, _overlap(splits)
-    fitted = {n.name: n for n in run.stores[0].nuisances.values()}
-    for name, d in zip(design.treatments, design.d.T, strict=True):
-        nuisance = fitted.get(f"E[{name}|X]")
+    design, overlap = run.design, typical_overlap(splits)
+    fitted = {n.meaning: n for n in run.stores[0].nuisances.values()}
+    for j, (name, d) in enumerate(zip(design.treatments, design.d.T, strict=True)):
+        nuisance = fitted.get(Meaning("treatment", j))
         if (
             nuisance is None
             or overlap
-            or name in design.products
+            or name in design.variables.products
             or nuisance.name in splits[0].negligible
         ):
             continue
@@ -149,18 +118,26 @@ def _determined(run: Run, splits: Sequence[Split]) -> Iterator[DMLWarning]:
             lows, highs = np.sort(nuisance.values[::step][~high]), nuisance.values[::step][high]
             auc = np.mean(np.searchsorted(lows, highs)) / len(lows)
         if auc > SEPARATED or r2 > 0.99:
+            also = f", AUC {auc:.3f}" if auc else ""
             yield OverlapWarning(
                 f"Poor overlap: the controls all but determine `{name}` (held-out R-squared "
-                f"{r2:.3f}{f', AUC {auc:.3f}' * bool(auc)}). Small errors of the learners then "
+                f"{r2:.3f}{also}). Small errors of the learners then "
                 "weigh heavily on the estimate. Check that no control is built from the treatment, "
                 "and keep to rows where it varies."
             )
 
 
-def _leaked(run: Run, record: Record) -> Iterator[DMLWarning]:
-    means = [row for row in record.diagnostics if row.nuisance.startswith(f"E[{record.outcome}")]
+def _leaked(run: Run, splits: Sequence[Split], record: Record) -> Iterator[DMLWarning]:
+    means = {
+        nuisance.name
+        for nuisance in splits[0].nuisances
+        if (nuisance.role, nuisance.kind) == ("outcome", "mean")
+        and nuisance.meaning != Meaning("g")
+    }
     # A model such as `qte` never learns the outcome's mean.
-    fits = [row.r2 for row in means if row.role == "outcome"] or [linear_r2(run.design)]
+    fits = [row.r2 for row in record.diagnostics if row.nuisance in means] or [
+        linear_r2(run.design)
+    ]
     if high := [r2 for r2 in fits if r2 > LEAKED]:
         yield DataWarning(
             f"The controls predict `{record.outcome}` all but perfectly (R-squared "
@@ -171,7 +148,7 @@ def _leaked(run: Run, record: Record) -> Iterator[DMLWarning]:
 def _weak(record: Record) -> Iterator[DMLWarning]:
     if not record.first_stages:
         return
-    f = strength(record)["F"]
+    f = first_stage_table(record)["F"]
     if f.min() < WEAK_F:
         remedy = "Report `robust_conf_set()`." if len(f) == 1 else "Find stronger instruments."
         yield WeakInstrumentWarning(
@@ -190,10 +167,11 @@ def _complaints(splits: Sequence[Split]) -> Iterator[DMLWarning]:
         rep, nuisance, fold, text = min(found)
         others = len({fit[:3] for fit in found}) - 1
         whole = next(n.learner for n in splits[rep].nuisances if n.name == nuisance)
-        who = f"`{learner}`" + f", a member of `{whole}`," * (whole != learner)
+        who = f"`{learner}`" if whole == learner else f"`{learner}`, a member of `{whole}`,"
+        also = f" and in {others:,} other fits" if others else ""
         yield LearnerWarning(
             f"The learner {who} had trouble with `{nuisance}` in fold {fold + 1} of split "
-            f"{rep + 1}{f' and in {others:,} other fits' * bool(others)}: {text.rstrip('.')}. "
+            f"{rep + 1}{also}: {text.rstrip('.')}. "
             "See whether `dml.compare` gives the same estimate with other learners."
         )
 
@@ -238,3 +216,12 @@ def unstable(record: Record) -> Iterator[DMLWarning]:
             f"to {high:.4g} between splits, which raises its standard "
             f"error {raised[j]:.1f} times. Raise `n_rep` or `n_folds`, or use a steadier learner."
         )
+
+
+def shown_controls(design: Design) -> list[str]:
+    """The controls, without the dummies and demeaned copies that stand for fixed effects."""
+    if design.absorbed is None:
+        return list(design.x.names)
+    dummies = dummies_of(f for f in design.factors.values() if f.why_large or not f.slopes)
+    copies = {name + DEMEANED for name in design.x.names}
+    return [name for name in design.x.names if name not in dummies and name not in copies]

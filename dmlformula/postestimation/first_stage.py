@@ -1,6 +1,5 @@
 """What a fit says about its instruments, over all the splits."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,17 +8,11 @@ import pandas as pd
 from ..errors import OptionError
 from ..estimation.record import Record
 from ..inference import hypotheses, intervals
-from ..inference.instruments import Instruments, robust_set
+from ..inference.instruments import robust_set
 from ..inference.splits import centre
 
 
-def _stages(record: Record, what: str) -> Sequence[Instruments]:
-    if not record.first_stages:
-        raise OptionError(f"`{what}` belongs to the results of `pliv` and `iivm` themselves.")
-    return record.first_stages
-
-
-def strength(record: Record) -> pd.DataFrame:
+def first_stage_table(record: Record) -> pd.DataFrame:
     """The first stage of each treatment."""
     coefs, errors, f, r2 = (
         centre([getattr(stage, name) for stage in record.first_stages], record.combine)
@@ -34,7 +27,7 @@ def strength(record: Record) -> pd.DataFrame:
 
 def anderson_rubin(record: Record, alpha: float) -> list[tuple[float, float]]:
     """The confidence set that needs no strength."""
-    stages = _stages(record, "robust_conf_set")
+    stages = record.first_stages
     treatments, count = stages[0].coefs.shape
     if treatments > 1:
         raise OptionError(f"`robust_conf_set` needs one treatment, and there are {treatments}.")
@@ -43,7 +36,7 @@ def anderson_rubin(record: Record, alpha: float) -> list[tuple[float, float]]:
 
 def hansen(record: Record) -> Any:
     """The test of the over-identifying restrictions."""
-    stages = _stages(record, "overid_test")
+    stages = record.first_stages
     treatments, count = stages[0].coefs.shape
     if count == treatments:
         raise OptionError("`overid_test` needs more instruments than treatments.")

@@ -39,7 +39,8 @@ def _group_variables(
         columns = terms.columns(expanded)
     else:
         columns = [design.source.variable("group", by)]
-        refuse_roles(design, [columns[0].name] * (columns[0].name in design.source))
+        if columns[0].name in design.source:
+            refuse_roles(design, [columns[0].name])
     present = present_in(design, columns)
     rows: Rows = (
         slice(None) if np.count_nonzero(present) == len(design.source) else design.rows[present]
@@ -84,7 +85,7 @@ def find_groups(design: Design, by: Any, scope: Mapping[str, Any]) -> Moderators
             )
         code = code * len(labels.categories) + labels.codes
         levels = _level_names(name, list(labels.categories))
-        names = [f"{outer}{':' * bool(outer)}{level}" for outer in names for level in levels]
+        names = [f"{outer}:{level}" if outer else level for outer in names for level in levels]
     check_size("groups", design.n, len(names), design.n * len(names))
     group = np.full(design.n, len(names), dtype=np.int8)
     group[present] = code
@@ -138,7 +139,7 @@ def _check_group(design: Design, name: str, rows: Mask) -> DMLWarning | None:
         elif counts[""] > 1 and not all(np.ptp(column[rows]) for column in values.T):
             raise IdentificationError(f"The {role} does not vary in the group `{name}`.")
     which, count = min(counts.items(), key=lambda item: item[1])
-    found = f"The group `{name}` has {'only ' * bool(count)}{design.units(count)}{which}"
+    found = f"The group `{name}` has {'only ' if count else ''}{design.units(count)}{which}"
     if count < 2:
         raise IdentificationError(
             f"{found}, so its effect cannot be estimated. Merge it with another."

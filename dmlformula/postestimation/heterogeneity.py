@@ -19,13 +19,13 @@ from ..errors import (
 from ..estimation.engine import Run, Score
 from ..estimation.estimate import Estimate, Moment
 from ..estimation.instruments import examine
-from ..estimation.record import Record
-from ..estimation.residual_checks import predicts_assignment
+from ..estimation.record import Positions, Record
+from ..estimation.residual_checks import PRETEST_LEVEL, predicts_assignment
 from ..estimation.residuals import IV_TYPE, PARTIALLING_OUT, with_learned_g
 from ..estimation.solvers import solve_linear, with_rare_events
 from ..inference.instruments import WEAK_F
 from ..inference.rare_events import unseen_in_any
-from .diagnostics import diagnostics
+from .diagnostics import diagnostics, shown_controls
 from .moderators import Moderators, interacted, products, times, with_moderators
 from .transformed import Derived, transformed
 
@@ -58,9 +58,9 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
         function = partial(_leading, products(record.names, by.names), unseen)
         notes.append(f"From a refit with the treatments times `{by.label}`.")
     # Without a refit, g would hold one effect for all rows, so the first score is the one used.
-    used, other = (PARTIALLING_OUT, IV_TYPE) if effects is None else (IV_TYPE, PARTIALLING_OUT)
-    words = record.facts["Estimand"].replace(f"{other} score", f"{used} score")
-    record = replace(record, facts=record.facts | {"Estimand": words})
+    if record.estimand.score:
+        score = PARTIALLING_OUT if effects is None else IV_TYPE
+        record = replace(record, estimand=record.estimand._replace(score=score))
     absent = int(np.sum(~by.present))
     return transformed(
         record,
@@ -71,16 +71,17 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
         nobs=record.nobs - absent,
         n_missing=record.n_missing + absent,
         notes=notes,
-        axes={"block": [float(j) for j in range(len(record.names)) for _ in by.names]},
+        positions=Positions(blocks=[j for j in range(len(record.names)) for _ in by.names]),
     )
 
 
 def _refitted(record: Record, run: Run) -> Record:
+    splits = run.splits()
     return replace(
         record,
-        diagnostics=diagnostics(run.splits()),
-        controls=list(run.design.x.names),
-        facts=record.facts | run.facts(),
+        diagnostics=diagnostics(splits),
+        controls=shown_controls(run.design),
+        method=run.method(splits),
     )
 
 
@@ -114,8 +115,9 @@ def _not_a_control(run: Run, by: Moderators) -> DMLWarning:
     remedy = "come from a refit that controls for it" if run.can_refit else "may be badly biased"
     return DataWarning(
         f"`{by.label}` is not a control, yet it predicts "
-        f"{quoted(design.instruments or design.treatments)} beyond the controls, so the effects by "
-        f"it {remedy}. If it was fixed before the treatment, add it to the controls: the overall "
+        f"{quoted(design.instruments or design.treatments)} beyond the controls "
+        f"(p < {PRETEST_LEVEL}), so the effects by it {remedy}. If it was fixed before the "
+        "treatment, add it to the controls: the overall "
         "estimate may be confounded too. If it was not, effects by it are not causal."
     )
 

@@ -41,8 +41,8 @@ def present_in(design: Design, columns: list[Column]) -> Mask:
     if design.layout is not None:
         raise OptionError("`did` has no effects by group. Fit it on each group's units.")
     design.source.check_unchanged(column.name for column in columns)
-    if design.unit_rows is not None:
-        _refuse_changing(columns, *design.unit_rows)
+    if design.index.unit_rows is not None:
+        _refuse_changing(columns, *design.index.unit_rows)
     present = present_rows(len(design.source), columns)[design.rows]
     if not present.any():
         raise DataError(
@@ -63,35 +63,30 @@ def _refuse_changing(columns: list[Column], rows: Ints, unit: Ints) -> None:
 
 def refuse_roles(design: Design, variables: list[str]) -> None:
     """Refuse the outcome, a treatment or an instrument."""
-    if used := [variable for variable in variables if variable in design.role_variables]:
+    if used := [variable for variable in variables if variable in design.variables.roles]:
         raise FormulaError(
-            f"`{used[0]}` is {design.role_variables[used[0]]}, so effects cannot be estimated "
+            f"`{used[0]}` is {design.variables.roles[used[0]]}, so effects cannot be estimated "
             "conditional on it. Use a variable that was fixed before the treatment."
         )
 
 
-def expand(terms: Terms, text: str) -> list[Term]:
+def written_terms(design: Design, text: str, scope: Mapping[str, Any]) -> tuple[Terms, list[Term]]:
     """The terms of a formula, a bare comparison, or the column that has this text as its name."""
-    if text in terms.source:
+    if text in design.source:
         text = f"`{text}`"
     elif re.fullmatch(r"[^()`]+([<>]|[=!]=)[^()`]+", text):
         text = f"I({text})"
-    return terms.expand(parse_part("moderators", text))
-
-
-def written_terms(design: Design, text: str, scope: Mapping[str, Any]) -> tuple[Terms, list[Term]]:
-    """The moderators that a user wrote, on the data of a fit."""
     terms = Terms(design.source, scope)
-    expanded = expand(terms, text)
+    expanded = terms.expand(parse_part("moderators", text))
     refuse_roles(design, [v for x in terms.expressions.values() for v in x.variables])
     return terms, expanded
 
 
 def any_outside(design: Design, columns: list[Column]) -> bool:
     """Whether some variable is neither a control nor made from one, as bins of income are."""
-    if design.unit_rows is not None and design.effects is not None:
+    if design.index.unit_rows is not None and design.effects is not None:
         return False  # In a panel they are constant within units, whose effects are removed.
-    controls = {variable for used in design.control_variables.values() for variable in used}
+    controls = design.control_variables
     rows = np.random.default_rng(0).permutation(spread_rows(design.n, 1_000))
     for column in (column for column in columns if column.name not in controls):
         own = design.rows[rows]
@@ -113,11 +108,12 @@ def _turns(values: Floats) -> int:
 def with_moderators(by: Moderators, design: Design) -> Design:
     """The design with the moderators among every learner's controls."""
     added = dict(zip(by.names, by.columns.T, strict=True)) | {f"{by.label} is known": by.present}
+    made_of = {name: [name] for name in added} | design.variables.of_controls
     return replace(
         design,
         x=with_columns(design.x, added),
         other_controls={key: with_columns(x, added) for key, x in design.other_controls.items()},
-        control_variables={name: [name] for name in added} | design.control_variables,
+        variables=replace(design.variables, of_controls=made_of),
     )
 
 
@@ -142,18 +138,22 @@ def interacted(by: Moderators, design: Design) -> Design:
     assert effects is not None
 
     def spread(values: Floats, names: Sequence[str]) -> tuple[Floats, tuple[str, ...]]:
-        columns = [times(values, by.columns), *[values * absent] * bool(absent.any())]
         labels = [f"{x}:{name}" for x in names for name in by.names]
-        return np.hstack(columns), (*labels, *(f"{x}:unknown" for x in names if absent.any()))
+        if not absent.any():
+            return times(values, by.columns), tuple(labels)
+        columns = np.hstack([times(values, by.columns), values * absent])
+        return columns, (*labels, *(f"{x}:unknown" for x in names))
 
     def multiplied(plain: Design) -> Design:
-        # The moderators' own effects are controlled for, so the origin is free to choose.
-        plain = with_moderators(by, plain) if effects.absorb(by.columns).any() else plain
-        d, treatments = spread(plain.d - plain.d.mean(axis=0), plain.treatments)
-        z, instruments = spread(plain.z - plain.z.mean(axis=0), plain.instruments)
+        d, z = plain.d, plain.z
+        # A panel's moderators are constant within units, so their own effects are gone already.
+        if plain.index.unit_rows is None:
+            plain = with_moderators(by, plain) if effects.absorb(by.columns).any() else plain
+            d, z = d - d.mean(axis=0), z - z.mean(axis=0)
+        (d, treatments), (z, instruments) = (
+            spread(d, plain.treatments),
+            spread(z, plain.instruments),
+        )
         return replace(plain, d=d, z=z, treatments=treatments, instruments=instruments)
 
-    if design.raw_d is None:
-        return changed(design, multiplied)
-    d, treatments = spread(design.raw_d, design.treatments)
-    return replace(design, d=effects.absorb(d), treatments=treatments)
+    return changed(design, multiplied)

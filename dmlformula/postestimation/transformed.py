@@ -28,9 +28,9 @@ def transformed(
     record = replace(
         record,
         **derived.estimates(splits),
-        facts=record.facts | {"Estimand": f"{record.facts['Estimand']}, {words}"},
+        estimand=record.estimand.qualified(words),
         first_stages=(),
-        **changes,
+        **{"kind": "estimates", **changes},
     )
     found = [*found, *unstable(record)]
     warn_caller(found)

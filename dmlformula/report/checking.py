@@ -47,5 +47,7 @@ def plot_residuals(run: Run, record: Record, parameter: str | None, ax: Any) -> 
     pair = np.column_stack([d[:, j], y])
     if d.shape[1] > 1:
         pair -= fitted(pair, np.delete(d, j, axis=1))
-    xlabel = f"Residual of {name}" + ", as the instruments predict it" * bool(design.instruments)
+    xlabel = f"Residual of {name}"
+    if design.instruments:
+        xlabel += ", as the instruments predict it"
     return plots.residuals(pair[:, 0], pair[:, 1], w, xlabel, f"Residual of {record.outcome}", ax)

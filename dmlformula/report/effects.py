@@ -13,19 +13,19 @@ from .markup import confidence
 def plot_effects(record: Record, ax: Any, alpha: float, joint: bool) -> Any:
     """Along the record's axis if it has one, and else a row for each parameter."""
     level, effect = confidence(alpha), f"Effect on {record.outcome}"
-    along = next((name for name in record.axes if name[0].isupper()), None)
-    if along is None:
+    positions = record.positions
+    if not positions.axis:
         label = f"{effect}, with {level} {'joint band' if joint else 'interval'}"
         return plots.coefficients(
             record.names, record.params, record.limits(alpha, joint), label, ax
         )
-    line = pd.DataFrame({"x": record.axes[along], "effect": record.params})
+    line = pd.DataFrame({"x": positions.values, "effect": record.params})
     line[["lower", "upper", "low", "high"]] = np.hstack(
         [record.limits(alpha), record.limits(alpha, joint=True)]
     )
     sides = dict(list(line.groupby(np.where(line["x"] < 0, "Before", "After"), sort=False)))
-    lines = sides if "pre" in record.axes else {"": line}
-    return plots.curves(lines, along, effect, level, ax, points=True)
+    lines = sides if positions.before else {"": line}
+    return plots.curves(lines, positions.axis, effect, level, ax, points=True)
 
 
 def plot_splits(record: Record, ax: Any, parameter: str | None, alpha: float) -> Any:

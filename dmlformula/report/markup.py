@@ -115,7 +115,7 @@ class Report:
         if self.notes:
             notes = " \\par\n".join(escape_latex(note) for note in self.notes)
             # A one-line note under a narrow table would otherwise start far to its left.
-            align = r"\centering" * (len(self.notes) == 1 and len(self.grids) == 1)
+            align = r"\centering" if len(self.notes) == len(self.grids) == 1 else ""
             blocks.append(rf"\parbox{{0.9\linewidth}}{{{align}\footnotesize {notes}}}")
         return "\\begin{center}\n" + "\n\\par\\medskip\n".join(blocks) + "\n\\end{center}"
 
@@ -189,13 +189,17 @@ def _text_lines(grid: Grid, width: int) -> list[str]:
 
     lines = [line(grid.header)]
     for position, row in enumerate(grid.rows):
-        lines += ["-" * width] * (position == 0 or position in grid.rules) + [line(row)]
+        if position == 0 or position in grid.rules:
+            lines.append("-" * width)
+        lines.append(line(row))
     return lines
 
 
 def _html_table(grid: Grid) -> str:
     def line(row: Sequence[str], tag: str, ruled: bool) -> str:
-        style = "padding:0.15em 0.7em;white-space:pre-wrap" + ";border-top:1px solid #888" * ruled
+        style = "padding:0.15em 0.7em;white-space:pre-wrap"
+        if ruled:
+            style += ";border-top:1px solid #888"
         sides = ["left"] * grid.stubs + ["right"] * len(row)
         texts = [*row[: grid.stubs], *map(str.strip, row[grid.stubs :])]
         cells = (
@@ -220,7 +224,8 @@ def _latex_figure(cell: str) -> str:
         return escape_latex(cell.strip())
     opening, digits, closing, stars = number.groups()
     digits = re.sub(r"e\+?(-?)0*(\d+)", r"\\times 10^{\1\2}", digits.replace(",", "{,}"))
-    hung = rf"\rlap{{${closing}{f'^{{{stars}}}' * bool(stars)}$}}" if closing or stars else ""
+    after = f"{closing}^{{{stars}}}" if stars else closing
+    hung = rf"\rlap{{${after}$}}" if after else ""
     return f"${opening}{digits}${hung}"
 
 
@@ -244,5 +249,7 @@ def latex_tabular(grid: Grid) -> str:
         else []
     )
     for position, row in enumerate(grid.rows):
-        lines += [r"\midrule"] * (position in grid.rules) + [line(row)]
+        if position in grid.rules:
+            lines.append(r"\midrule")
+        lines.append(line(row))
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])

@@ -2,10 +2,8 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,12 +12,9 @@ from statsmodels.iolib import summary as statsmodels_summary
 from statsmodels.iolib.table import SimpleTable
 
 from ..estimation.record import Diagnostic, Record
-from ..inference.instruments import WEAK_F
-from ..postestimation import first_stage
-from .markup import Grid, Report, confidence, formatter
+from .head import head_lines
+from .markup import Grid, Report, formatter
 
-LISTED_CONTROLS = 30
-LISTED_COLUMNS = 12
 LISTED_NUISANCES = 8
 
 
@@ -73,39 +68,14 @@ class Summary(statsmodels_summary.Summary):
 
 def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Summary:
     """Lay out a fit, given its table of coefficients."""
-    counts = {
-        "trimmed": record.n_trimmed,
-        "left out, as noted below": record.n_left_out,
-        "dropped for missing values": record.n_missing,
-    }
-    dropped = ", ".join(f"{n:,} {why}" for why, n in counts.items() if n) or "none dropped"
-    facts = {
-        "Outcome": record.outcome,
-        "Estimand": record.facts["Estimand"],
-        "Observations": f"{record.nobs:,} ({dropped})",
-        "Controls": _listed(record.controls),
-        **({"Instruments": _listed(record.instruments)} if record.instruments else {}),
-        **record.facts,
-        **_instrument_facts(record, alpha),
-    }
-    grids = [Grid([], list(facts.items()), stubs=2), _coefficients(table)]
-    if record.diagnostics and not record.facts["Cross-fitting"].startswith("none"):
+    grids = [Grid([], list(head_lines(record, alpha).items()), stubs=2), _coefficients(table)]
+    if record.diagnostics and record.method.splits.kind != "none":
         grids.append(_nuisances(record.diagnostics))
     notes = [
         *(f"Warning: {text}" for text in record.warnings),
         *(f"Note: {text}" for text in (*record.caveats, *record.notes)),
     ]
     return Summary(Report(f"Double machine learning: {record.title}", grids, notes))
-
-
-def _listed(names: Sequence[str]) -> str:
-    """Names, with a long run of one term's columns as a count."""
-    entries: list[str] = []
-    for term, group in groupby(names, lambda name: re.sub(r"\[[^]]*\]", "", name)):
-        own = list(group)
-        entries += own if len(own) <= LISTED_COLUMNS else [f"{term} ({len(own):,} columns)"]
-    shown = ", ".join(entries[:LISTED_CONTROLS]) or "none"
-    return shown + f", ... ({len(names):,} in all)" * (len(entries) > LISTED_CONTROLS)
 
 
 def _coefficients(table: pd.DataFrame) -> Grid:
@@ -141,16 +111,3 @@ def _nuisances(diagnostics: Sequence[Diagnostic]) -> Grid:
     header = ["Nuisance", "Learner", "Held-out RMSE", "R-squared", "Weight"]
     count = len(header) - int(frame["weight"].isna().all())
     return Grid(header[:count], [row[:count] for row in rows], stubs=2)
-
-
-def _instrument_facts(record: Record, alpha: float) -> dict[str, str]:
-    """The first stage and, where it is weak, the confidence set that does not rest on it."""
-    if not record.first_stages:
-        return {}
-    f = first_stage.strength(record)["F"]
-    facts = {"First stage": ", ".join(f"F = {x:,.1f} for {name}" for name, x in f.items())}
-    if len(f) == 1 and f.min() < WEAK_F:
-        show, pieces = formatter(record.se[0]), first_stage.anderson_rubin(record, alpha)
-        union = " or ".join(f"[{show(low)}, {show(high)}]" for low, high in pieces) or "empty"
-        facts["Robust set"] = f"{union} (Anderson-Rubin, {confidence(alpha)})"
-    return facts

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..errors import OptionError, check_choice, quoted, suggest
 from ..options import check_whole
-from ..postestimation.first_stage import strength
+from ..postestimation.first_stage import first_stage_table
 from .markup import Grid, Report, escape_latex, formatter, latex_tabular
 
 STARS = (0.1, 0.05, 0.01)
@@ -123,11 +123,8 @@ def table(
             ]
         )
     below = _footer(list(columns.values()), renames, footer or {}, " " * max(1, len(levels)))
-    notes = ["Standard errors in parentheses."]
-    notes[0] += "".join(
-        f" {'*' * (k + 1)} p < {level:g}{',.'[k == len(levels) - 1]}"
-        for k, level in enumerate(levels)
-    )
+    legend = ", ".join(f"{'*' * k} p < {level:g}" for k, level in enumerate(levels, 1))
+    notes = ["Standard errors in parentheses." + (f" {legend}." if levels else "")]
     for name, result in columns.items():
         notes += [f"Warning, {name}: {text}" for text in getattr(result, "warnings", ())]
         caveats = getattr(getattr(result, "_record", None), "caveats", ())
@@ -216,16 +213,17 @@ def _facts(result: Any, renames: Mapping[str, str]) -> dict[str, str]:
         groups = getattr(result, "n_groups", None)
         return facts | {"Clusters": "" if groups is None else f"{np.min(groups):,}"}
     return facts | {
-        "Estimand": record.estimand,
-        "Learner": _learner(record.facts["Learner"]),
-        "Fixed effects": re.sub(
-            r"C\((\w+)\)| \([\d,]+ levels\)", r"\1", record.facts.get("Fixed effects", "")
-        ),
-        "Weights": record.facts.get("Weights", ""),
+        "Estimand": record.estimand.abbreviation,
+        "Learner": _learner(set(record.method.learners.values())),
+        "Fixed effects": ", ".join(record.method.fixed_effects),
+        "Weights": record.method.weights,
         "Clusters": f"{record.df + 1:,.0f}" if np.isfinite(record.df) else "",
-        "First-stage F": f"{strength(record)['F'].min():,.1f}" if record.first_stages else "",
+        "First-stage F": f"{first_stage_table(record)['F'].min():,.1f}"
+        if record.first_stages
+        else "",
     }
 
 
-def _learner(label: str) -> str:
-    return "by role" if label.startswith("outcome: ") else label.split("(")[0].split(" on ")[0]
+def _learner(labels: set[str]) -> str:
+    """The learner's name, without its settings."""
+    return "by role" if len(labels) > 1 else re.split(r"\(| on ", labels.pop())[0]

@@ -10,7 +10,6 @@ from ..errors import OptionError, check_choice, quoted
 from ..estimation.record import Diagnostic, Record
 from ..inference import hypotheses, intervals
 from ..inference.splits import centre
-from ..postestimation import first_stage
 
 if TYPE_CHECKING:
     from ..report.summary import Summary
@@ -189,51 +188,11 @@ class Estimates:
         Where the fit had several effects, each may have its own common value.
         """
         r = self._record
-        block, unit = np.array(r.axes.get("block", np.zeros(len(r.names)))), np.eye(len(r.names))
+        block, unit = np.array(r.positions.blocks or np.zeros(len(r.names))), np.eye(len(r.names))
         later = np.flatnonzero(block[1:] == block[:-1]) + 1
         if not len(later):
             raise OptionError("`equality_test` needs two or more groups or parameters.")
         return self.wald_test(unit[later] - (0 if r.kind == "curve" else unit[later - 1]))
-
-    def pretrend_test(self) -> Any:
-        """For ``did`` and its event study: test that all effects before treatment are zero."""
-        before = np.flatnonzero(self._record.axes.get("pre", []))
-        if not len(before):
-            raise OptionError(
-                "`pretrend_test` needs the results of `did`, or their event study, with "
-                "two or more periods before a treatment."
-            )
-        return self.wald_test(np.eye(len(self._record.names))[before])
-
-    @property
-    def first_stage(self) -> pd.DataFrame:
-        """The strength of the instruments: a row for each treatment.
-
-        ``F`` is robust as the fit's errors are, and with several treatments conditional on the
-        others. With one instrument, ``coef`` and ``se`` give its effect on the treatment.
-        """
-        if not self._record.first_stages:
-            # A property must raise this kind, for `hasattr` and for tab completion.
-            raise AttributeError(
-                "`first_stage` belongs to the results of `pliv` and `iivm` themselves. The "
-                "summary of `gate` has each group's F."
-            )
-        return first_stage.strength(self._record)
-
-    def robust_conf_set(self, alpha: float = 0.05) -> list[tuple[float, float]]:
-        """The Anderson-Rubin confidence set, which is valid however weak the instruments are.
-
-        Returns
-        -------
-        list of (low, high)
-            One interval, two rays, the whole line, or nothing if the instruments contradict each
-            other. With repeated splits, the values that at least half of them accept.
-        """
-        return first_stage.anderson_rubin(self._record, alpha)
-
-    def overid_test(self) -> Any:
-        """Hansen's J test that all the instruments point to the same effect."""
-        return first_stage.hansen(self._record)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The summary's table of coefficients."""

@@ -9,8 +9,7 @@ import pandas as pd
 
 from ..errors import NotSavedError, OptionError
 from ..estimation.engine import Run
-from ..models.did.aggregates import aggregated
-from ..models.did.cohorts import Staggered
+from ..estimation.record import Record
 from ..postestimation.balance import balance_table, contrast
 from ..postestimation.basis import find_basis
 from ..postestimation.curve import Curve
@@ -22,6 +21,8 @@ from ..runtime.caller import caller_scope
 from . import storage
 from .estimates import Estimates
 from .sensitivity import Sensitivity
+
+_FAMILIES: dict[str, type["Results"]] = {}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +41,11 @@ class Results(Estimates):
     """
 
     _run: Run | None = None
+
+    def __init_subclass__(cls, kind: str = "") -> None:
+        """A family of models adds its own methods in a subclass, named by ``Record.kind``."""
+        if kind:
+            _FAMILIES[kind] = cls
 
     def _rows(self, what: str, own: bool = False) -> Run:
         if self._run is None:
@@ -112,42 +118,10 @@ class Results(Estimates):
         ['effect', 'se', 'lower', 'upper']
         """
         run = self._rows("cate", own=True)
-        columns, again = find_basis(run.design, basis, caller_scope())
+        columns, encoder = find_basis(run.design, basis, caller_scope())
         record, derived = moderated(self._record, run, columns)
-        curve = Curve(record, again, tuple(self._record.names))
+        curve = Curve(record, encoder, tuple(self._record.names))
         return ConditionalResults(replace(record, kind="curve"), derived, curve)
-
-    def aggregate(self, by: str = "event") -> "AggregateResults":
-        """Average the group-time effects of ``did``, weighting each cohort by its size.
-
-        Parameters
-        ----------
-        by : {"event", "group", "time", "overall", "simple"}
-            By periods since treatment, by cohort or by period; each has its own ``overall``.
-            "overall" is that of "group": the mean over treated units of each one's average
-            effect. "simple" weights every cell after a treatment by its cohort's size, so that
-            early cohorts count for more.
-
-        Examples
-        --------
-        >>> import dmlformula as dml
-        >>> data = dml.datasets.load_castle()
-        >>> result = dml.did("l_homicide ~ post | 1", data, unit="sid", time="year")
-        >>> list(result.aggregate("group").params.index[:2])
-        ['group[2006]', 'group[2007]']
-        """
-        buckets, overall = aggregated(self._record, self._rows("aggregate", own=True), by)
-        return AggregateResults(*buckets, overall[1])
-
-    def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
-        """Each estimate with its interval, or with ``joint`` its band. Returns matplotlib axes.
-
-        Effects by quantile, period or event time are drawn along that axis, with both. The
-        group-time effects of ``did`` are drawn as their event study.
-        """
-        run = self._run
-        cells = run and not run.derived and isinstance(run.design.layout, Staggered)
-        return Estimates.plot(self.aggregate("event") if cells else self, ax, alpha, joint)
 
     def sensitivity(
         self,
@@ -237,10 +211,12 @@ def load(path: str | os.PathLike[str]) -> Results:
     ...     dml.load(f"{folder}/fit.json").params.equals(result.params)
     True
     """
-    record = storage.read(path)
-    return {"curve": ConditionalResults, "averages": AggregateResults}.get(record.kind, Results)(
-        record
-    )
+    return results_of(storage.read(path))
+
+
+def results_of(record: Record, run: Run | None = None) -> Results:
+    """The results of the family that a record belongs to."""
+    return _FAMILIES.get(record.kind, Results)(record, run)
 
 
 def _not_saved(what: str) -> NotSavedError:
@@ -251,24 +227,7 @@ def _not_saved(what: str) -> NotSavedError:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AggregateResults(Results):
-    """Averages of group-time effects."""
-
-    _overall_run: Run | None = None
-
-    @property
-    def overall(self) -> Results:
-        """Their own average, as one parameter."""
-        if self._record.overall is None:
-            raise NotSavedError(
-                "A file of format version 1 holds `overall` only as a line of its summary. Read "
-                "it there, or fit the model again."
-            )
-        return Results(self._record.overall, self._overall_run)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ConditionalResults(Results):
+class ConditionalResults(Results, kind="curve"):
     """A conditional effect's coefficients, which ``predict`` and ``plot`` turn into a curve."""
 
     _curve: Curve | None = None

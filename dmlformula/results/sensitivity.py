@@ -10,6 +10,7 @@ import pandas as pd
 from ..arrays import Floats
 from ..estimation.record import Record
 from ..inference.confounding import Bias, bias_factor
+from ..report.head import estimand_line
 from ..report.markup import Grid, Report, confidence, formatter
 
 
@@ -102,7 +103,7 @@ class Sensitivity:
         scenario = f"cf_y = {self.cf_y:g}, cf_d = {self.cf_d:g}, rho = {self.rho:g}"
         facts = [
             ("Outcome", self._record.outcome),
-            ("Estimand", self._record.facts["Estimand"]),
+            ("Estimand", estimand_line(self._record.estimand)),
             ("Scenario", scenario),
         ]
         grids, rows = [Grid([], facts, stubs=2), Grid(header, rows)], []

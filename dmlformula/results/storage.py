@@ -5,19 +5,21 @@ import hashlib
 import json
 import math
 import os
+import re
 import uuid
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..crossfit.splits import SplitPlan
 from ..errors import DataError
-from ..estimation.record import Diagnostic, Record
+from ..estimation.record import Clipping, Diagnostic, Estimand, Method, Positions, Record
 from ..inference.instruments import Instruments
 from ..inference.joint import Joint
 
 FORMAT = "dmlformula results"
-VERSION = 2
+VERSION = 3
 
 
 def write(record: Record, path: str | os.PathLike[str]) -> None:
@@ -53,25 +55,53 @@ def read(path: str | os.PathLike[str]) -> Record:
             f"up to version {VERSION}. Upgrade the package."
         )
     if (
-        version not in (1, VERSION)
+        version not in range(1, VERSION + 1)
         or not isinstance(body, dict)
         or document.get("sha256") != _checksum(body)
     ):
         raise DataError(f"{path} is damaged: its content does not match its checksum.")
-    return _record(_from_version_1(body) if version == 1 else body)
+    return _record(body if version == VERSION else _migrated(body))
 
 
-def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 told the kind of result only in its summary, and had no further fields."""
-    if "Overall" in body["facts"]:
-        return body | {"kind": "averages"}
+def _migrated(body: dict[str, Any]) -> dict[str, Any]:
+    """Versions 1 and 2 held how a fit was made only as the lines of its summary."""
+    lines, axes = body.pop("facts"), body.pop("axes")
+    words, learner = lines.pop("Estimand"), lines.pop("Learner")
+    by_role = re.findall(r"(?:^|; )(outcome|treatment|instrument): ([^;]+)", learner)
+    effects = re.findall(r"(?:^|, )(.+?) \(([\d,]+) levels\)", lines.pop("Fixed effects", ""))
+    method = {
+        "learners": dict(by_role) or {"outcome": learner},
+        "splits": ["none" if lines["Cross-fitting"].startswith("none") else "given", 0, 0],
+        "weights": lines.pop("Weights", ""),
+        "fixed_effects": {
+            re.sub(r"C\((\w+)\)", r"\1", name): int(count.replace(",", ""))
+            for name, count in effects
+        },
+    }
+    axis = next((name for name in axes if name[0].isupper()), "")
+    kinds = {
+        "averages": "Overall" in lines,
+        "cells": "pre" in axes,
+        "curve": ", as a function of " in words,
+        "instrumented": body["first_stages"],
+    }
     return body | {
-        "kind": "curve" if ", as a function of " in body["facts"]["Estimand"] else "estimates"
+        "estimand": [body["estimand"], words],
+        "method": method,
+        "positions": [axis, *(axes.get(name, []) for name in (axis, "pre", "block"))],
+        "kind": next((kind for kind, holds in kinds.items() if holds), "estimates"),
+        "overall": body.get("overall") and _migrated(body["overall"]),
+        "saved_lines": lines,
     }
 
 
 def _record(body: dict[str, Any]) -> Record:
-    if body.get("overall"):
+    method = body["method"] | {"splits": SplitPlan(*body["method"]["splits"])}
+    if method.get("clipping"):
+        method["clipping"] = Clipping(*method["clipping"])
+    body["method"], body["estimand"] = Method(**method), Estimand(*body["estimand"])
+    body["positions"] = Positions(*body["positions"])
+    if body["overall"]:
         body["overall"] = _record(body["overall"])
     if body.get("joint"):
         body["joint"] = Joint(*map(_numbers, body["joint"]))

@@ -4,7 +4,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -63,12 +63,19 @@ def map_splits(
 
         if not local and _backend_is_chosen():
             return [counted(result) for result in _on_backend(task, n_rep, n_jobs)]
-        stack.enter_context(single_threaded())
         tick = None if bar is None else lambda: bar.update(0)
-        workers = stack.enter_context(Workers(_count(n_jobs), tick, one_thread))
+        workers = stack.enter_context(on_threads(n_jobs, tick))
         if before is not None:
             before(workers)
         return workers.map(lambda rep: counted(task(rep, workers)), range(n_rep))
+
+
+@contextmanager
+def on_threads(n_jobs: int | None, tick: Callable[[], Any] | None = None) -> Iterator[Workers]:
+    """The threads of a fit, with one each for the libraries beneath."""
+    count = _count(n_jobs or _configured_jobs())
+    with single_threaded(), Workers(count, tick, one_thread) as workers:
+        yield workers
 
 
 def _on_backend(task: Callable[[int, Workers], R], n_rep: int, n_jobs: int | None) -> Iterator[R]:

@@ -31,7 +31,7 @@ def one_thread(api: str = "blas") -> Any:
 
 
 class _WhileInUse:
-    """A setting of the whole process: the first thread to enter makes it, and the last undoes it."""
+    """A setting of the whole process, made by the first thread to enter and undone by the last."""
 
     def __init__(self, setting: Callable[[], AbstractContextManager[Any]]) -> None:
         self._setting, self._lock, self._users, self._undo = (
@@ -67,7 +67,7 @@ def _held_limit() -> Iterator[None]:
 
 @contextmanager
 def _convergence_warnings_by_thread() -> Iterator[None]:
-    """``catch_warnings(record=True)`` would not tell which thread, and so which fold, had warned."""
+    """``catch_warnings(record=True)`` would not tell which thread, and so which fold, warned."""
     show = warnings.showwarning
 
     def route(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:

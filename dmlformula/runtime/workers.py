@@ -27,6 +27,11 @@ def stop_if_cancelled() -> None:
         raise _Stopped
 
 
+def current_workers() -> "Workers":
+    """The threads of the fit that is running, or else the caller's alone."""
+    return _POOL.get() or Workers()
+
+
 @dataclass(eq=False)
 class _Batch:
     """The tasks of one call of ``map``."""

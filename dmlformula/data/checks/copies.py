@@ -8,9 +8,9 @@ from scipy.special import gammaln
 
 from ...arrays import Floats, Ints, spread_rows, varies_within
 from ...errors import DataWarning, DMLWarning, IdentificationError
-from ...fixed_effects.declaration import tell_rows_apart
 from ..controls import Controls
 from ..design import Design
+from ..factors import tell_rows_apart
 
 SURPRISE = 25.0
 """A pattern is taken as real when chance would give it with a log probability below minus this."""
@@ -25,7 +25,7 @@ def check_copies(
     found: list[DMLWarning] = []
     for name, target in zip(names, values.T, strict=True):
         # A product with a moderator rightly rises with it.
-        for j in () if name in design.products else _in_step(x.dense, target):
+        for j in () if name in design.variables.products else _in_step(x.dense, target):
             label, control = _whole_control(x.names[j], x.dense[:, j], target, design)
             groups = _groups(design, label)
             decides = _is_monotone_in(target, control, groups)
@@ -76,7 +76,7 @@ def _top_is_apart(effect: Floats, cause: Floats) -> bool:
 
 def _groups(design: Design, control: str) -> list[Ints]:
     """The clusters, units and periods, and the levels of the factors other than a control."""
-    panel = [labels.codes for labels in design.panel.values()]
+    panel = [labels.codes for labels in design.index.panel.values()]
     others = [
         factor.codes
         for label, factor in design.factors.items()

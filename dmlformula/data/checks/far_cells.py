@@ -7,18 +7,16 @@ line is right. The row's own outcome and treatment tell the two apart.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ...arrays import Floats, Ints, Mask, spread_rows
 from ...errors import DataWarning, DMLWarning
-from ...fixed_effects.declaration import large_factors
-from ...fixed_effects.effects import Effects
 from ...frames.columns import Column
 from ..controls import Controls
 from ..design import Design
+from .far_values import Far, find_far
 
 # The most controls, and about the most other rows, in the regression that judges a far cell.
 _COLUMNS, _ROWS = 200, 5_000
@@ -29,73 +27,10 @@ _ORDINARY_GAP = 4
 _IF_A_SLIP = "If it is a slip or a code for a missing value, replace it with NaN."
 
 
-class Far(NamedTuple):
-    """Some far rows of a column, with the median and the range of the others."""
-
-    rows: Ints
-    median: float
-    low: float
-    high: float
-    gap: float
-    """How many times as far from the median as any other cell the farthest is."""
-    dominates: bool
-    """Whether they hold most of the column's variance."""
-
-    @property
-    def is_gross(self) -> bool:
-        """Whether they lie a whole digit beyond the rest, as a heavy tail's seldom do."""
-        return self.dominates and self.gap > 10
-
-
-def find_far(columns: Floats, most: int) -> dict[int, Far]:
-    """By column, at most so many cells that are cut off from the rest.
-
-    They are over twice as far from the median as any other, and many standard deviations out.
-    """
-    n = len(columns)
-    if n < 20:
-        return {}
-    # A sample without its tails clears nearly every column.
-    sample = np.sort(columns[spread_rows(n, 256)], axis=0)
-    centre, tail = sample[len(sample) // 2], len(sample) // 10
-    spread = (sample[-1 - tail] - sample[tail]) / 3
-    reach = np.maximum(columns.max(axis=0) - centre, centre - columns.min(axis=0))
-    suspects = np.flatnonzero(reach > _least_distance(n) / 2 * spread)
-    found = {int(j): _far(columns[:, j], centre[j], most) for j in suspects}
-    return {j: far for j, far in found.items() if far is not None}
-
-
-def _least_distance(n: int) -> float:
-    """In standard deviations: from n^¼ on, one row's product of residuals outweighs the noise.
-
-    Small samples, such as those of countries, have true values up to ten.
-    """
-    return max(n**0.25, 10)
-
-
-def _far(values: Floats, near_median: float, most: int) -> Far | None:
-    distance = np.abs(values - near_median)
-    if np.count_nonzero(distance > 0.75 * distance.max()) > most:
-        return None
-    median = float(np.median(values))
-    distance = np.abs(values - median)
-    # Where nearly all cells are zero, the few others are the control, and no slip.
-    most = min(most, (int(np.count_nonzero(distance)) - 1) // 2)
-    order = np.argpartition(-distance, most)[: most + 1]
-    order = order[np.argsort(-distance[order])]
-    for count in np.flatnonzero(distance[order[:-1]] > 2 * distance[order[1:]])[::-1] + 1:
-        rows, rest = order[:count], np.delete(values, order[:count])
-        if distance[rows].min() > _least_distance(len(values)) * rest.std():
-            dominates = bool(distance[rows] @ distance[rows] > len(rest) * rest.var())
-            gap = distance[order[0]] / distance[order[count]]
-            return Far(np.sort(rows), median, rest.min(), rest.max(), gap, dominates)
-    return None
-
-
 def with_far_cells_named(design: Design, pull_in: bool) -> Design:
     """Name the far cells that their rows do not bear out and, with ``pull_in``, move them in."""
     unit = _units(design)
-    most = int(max(np.sqrt(design.n) / 2, design.n / (unit.max() + 1) if design.panel else 0))
+    most = int(max(np.sqrt(design.n) / 2, design.n / (unit.max() + 1) if design.index.panel else 0))
     notes, warnings, tamed = [], [], {}
     slips: dict[str, Ints] = {}
     for formula, x in design.by_formula().items():
@@ -106,7 +41,7 @@ def with_far_cells_named(design: Design, pull_in: bool) -> Design:
             rows = cells.rows[dense[cells.rows, j] != x.dense[cells.rows, j]]
             if not len(rows):
                 continue
-            for variable in design.control_variables[x.names[j]]:
+            for variable in design.variables.of_controls[x.names[j]]:
                 slips[variable] = np.union1d(slips.get(variable, rows[:0]), design.rows[rows])
             text = _described(design, x.names[j], x.dense[:, j], cells._replace(rows=rows))
             text += ", and the outcome and treatment there do not follow it. "
@@ -125,24 +60,25 @@ def with_far_cells_named(design: Design, pull_in: bool) -> Design:
     # One slip may be far in every product and power that is made of it.
     design = design.noting(*notes[:3]).warning(*warnings[:3])
     if pull_in:
-        design = _without_slipped_products(replace(design.with_view("", tamed), slips=slips))
+        design = _without_slipped_products(
+            replace(design.with_view("", tamed), variables=replace(design.variables, slips=slips))
+        )
     names = (design.outcome, *design.treatments, *design.instruments)
     roles = np.vstack([design.y, design.d.T, design.z.T]).T
     return design.warning(*_deciding(design, names, roles, most))
 
 
 def _slipped(design: Design, variables: Iterable[str]) -> Mask:
-    found = [design.slips[name] for name in variables if name in design.slips]
+    found = [design.variables.slips[name] for name in variables if name in design.variables.slips]
     return np.isin(design.rows, np.concatenate(found)) if found else np.zeros(design.n, dtype=bool)
 
 
 def _without_slipped_products(design: Design) -> Design:
     """A treatment times a far cell is no value that a learner could be given instead."""
-    if not (slipped := _slipped(design, design.moderators)).any():
+    if not (slipped := _slipped(design, design.variables.moderators)).any():
         return design
-    count = int(slipped.sum())
-    design = replace(design.take(np.flatnonzero(~slipped)), n_left_out=design.n_left_out + count)
-    return design.noting(f"{count:,} rows are left out, as a treatment interacts with a far cell.")
+    reason = "are left out, as a treatment interacts with a far cell"
+    return design.take(np.flatnonzero(~slipped)).leaving_out(slipped.sum(), reason)
 
 
 def without_slips(
@@ -168,9 +104,10 @@ def _whole_units(unit: Ints, rows: Ints) -> bool:
 
 def _units(design: Design) -> Ints:
     """The levels within which a model compares rows; one for all if it has none."""
-    if "unit" in design.panel:
-        return pd.factorize(design.panel["unit"].codes)[0]
-    return max(large_factors(design).values(), key=np.max, default=np.zeros(design.n, np.int8))
+    if "unit" in design.index.panel:
+        return pd.factorize(design.index.panel["unit"].codes)[0]
+    levels = [factor.codes for factor in design.large_factors.values() if not factor.slopes]
+    return max(levels, key=np.max, default=np.zeros(design.n, np.int8))
 
 
 def _deciding(
@@ -189,7 +126,7 @@ def _far_in_variables(design: Design, x: Controls, most: int) -> dict[int, Far]:
     far = find_far(x.dense, most)
     in_data: dict[str, Ints] = {}
     for j, cells in list(far.items()):
-        variables = design.control_variables[x.names[j]]
+        variables = design.variables.of_controls[x.names[j]]
         if variables == [x.names[j]] or not all(name in design.source for name in variables):
             continue
         for name in set(variables) - in_data.keys():
@@ -212,7 +149,7 @@ def _best_reading(design: Design, dense: Floats, far: dict[int, Far], unit: Ints
     for cells in far.values():
         gap[cells.rows] = np.maximum(gap[cells.rows], cells.gap)
     is_far = gap > 0
-    case = unit if "unit" in design.panel else np.arange(design.n)
+    case = unit if "unit" in design.index.panel else np.arange(design.n)
     whole = unit if unit.any() else case
     some = spread_rows(design.n, max(200, _ROWS * (int(whole.max()) + 1) // design.n))
     rows = np.flatnonzero(np.isin(whole, [*whole[some], *whole[is_far]]))
@@ -225,7 +162,9 @@ def _best_reading(design: Design, dense: Floats, far: dict[int, Far], unit: Ints
         rest = pd.Series(readings[0][:, at[1]]).mask(np.isin(rows, cells.rows))
         readings[2][at] = rest.groupby(unit[rows]).transform("median").fillna(cells.median)[at[0]]
     # A product with the far cell would bear out any value.
-    plain = [name not in design.products for name in (*design.treatments, *design.instruments)]
+    plain = [
+        name not in design.variables.products for name in (*design.treatments, *design.instruments)
+    ]
     targets = np.column_stack([design.y[rows], design.d[rows], design.z[rows]])[:, [True, *plain]]
     errors = _errors(readings, targets, is_far[rows], np.unique(unit[rows], return_inverse=True)[1])
     cases = np.unique(case[is_far], return_inverse=True)[1]
@@ -245,7 +184,10 @@ def _best_reading(design: Design, dense: Floats, far: dict[int, Far], unit: Ints
 
 def _errors(readings: Floats, targets: Floats, is_far: Mask, unit: Ints) -> Floats:
     """(readings, far rows, targets): residuals within units, in the others' standard deviations."""
-    absorb = Effects([unit], None).absorb
+
+    def absorb(values: Floats) -> Floats:
+        return values - pd.DataFrame(values).groupby(unit).transform("mean").to_numpy()
+
     x, left = absorb(readings[1]), absorb(targets)
     # The units' means must not move with a far cell, where those units have other rows.
     shifts = (readings - readings[1])[:, is_far]

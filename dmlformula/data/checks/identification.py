@@ -4,21 +4,18 @@ Each check is cleared on a sample of rows where it can be: one row that breaks a
 proves that the relation does not hold.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import reduce
-
 import numpy as np
-import pandas as pd
 from scipy.sparse import csc_array, hstack
 from scipy.sparse.linalg import lsmr
 
-from ...arrays import Floats, Ints, crossed, row_codes, spread_rows, standardised, varies_within
+from ...arrays import Floats, spread_rows, standardised
 from ...errors import DataError, DMLWarning, IdentificationError, quoted
-from ...fixed_effects.declaration import large_factors, lies_in_clusters
 from ..controls import Controls
 from ..design import Design
-from .copies import SURPRISE, check_copies
-from .sample import SLOPES_BY_HAND, sample_warnings
+from ..factors import lies_within
+from ..requirements import Requirements
+from .copies import check_copies
+from .sample import sample_warnings, thin_levels
 
 EXACT = 1e-6
 """A share of variance left unexplained that is put down to rounding in the saved data."""
@@ -29,18 +26,18 @@ _IF_COMPUTED = (
 )
 
 
-def check_design(design: Design, discrete: Sequence[str], absorbs: bool) -> list[DMLWarning]:
-    """Raise if the design cannot give a meaningful estimate, and return warnings about it.
-
-    ``discrete`` holds the roles within whose arms the model learns, and ``absorbs`` says whether it
-    can take factors as fixed effects.
-    """
-    roles: list[tuple[str, Floats, tuple[str, ...]]] = [
-        ("outcome", design.y[:, None], (design.outcome,))
+def _columns_by_role(design: Design) -> list[tuple[str, Floats, tuple[str, ...]]]:
+    roles = [
+        ("outcome", design.y[:, None], (design.outcome,)),
+        ("treatment", design.d, design.treatments),
+        ("instrument", design.z, design.instruments),
     ]
-    roles.append(("treatment", design.d, design.treatments))
-    if design.z.shape[1]:
-        roles.append(("instrument", design.z, design.instruments))
+    return [(role, values, names) for role, values, names in roles if names]
+
+
+def check_design(design: Design, needs: Requirements) -> list[DMLWarning]:
+    """Raise if the design cannot give a meaningful estimate, and return warnings about it."""
+    roles = _columns_by_role(design)
     for role, values, names in roles:
         check_variation(role, values, names)
     if 0 < len(design.instruments) < len(design.treatments):
@@ -61,15 +58,15 @@ def check_design(design: Design, discrete: Sequence[str], absorbs: bool) -> list
             found += check_copies(role, values, names, x, design)
         for role, values, names in roles:
             check_span(role, values, names, x)
-    # Panel models exist for treatments that are set by unit and period, and count their own arms.
-    if not design.panel:
-        for role, values, names in roles[1:]:
-            _check_cells(role, values, names, design, absorbs)
-    _check_cluster_dummies(design, absorbs)
-    return found + sample_warnings(design, discrete, absorbs)
+    found += [warning for check in needs.checks for warning in check(design, needs)]
+    if not needs.absorbs:
+        _check_cluster_dummies(design)
+        found += thin_levels(design)
+    return found + sample_warnings(design)
 
 
 def check_variation(role: str, values: Floats, names: tuple[str, ...]) -> None:
+    """Refuse a role with a constant column, or with collinear ones."""
     for rows in (spread_rows(len(values)), slice(None)):
         scaled = standardised(values[rows])
         constant = ~scaled.any(axis=0)
@@ -169,77 +166,18 @@ def _residual_shares_wide(values: Floats, x: Controls) -> tuple[Floats, Floats]:
     return shares, directions
 
 
-def _check_cells(
-    role: str, values: Floats, names: tuple[str, ...], design: Design, absorbs: bool
-) -> None:
-    """Refuse a variable that never varies among rows with the same discrete controls.
-
-    A policy set by region and year is not linear in their dummies, but a flexible learner
-    reproduces it, and what is then estimated is noise. Fixed effects are additive, so a model that
-    absorbs the factors can estimate it, and then hides their dummies from the learners.
-    """
-    if absorbs and large_factors(design) and set_by_levels(design):
-        return
-    rows = spread_rows(design.n, 5_000)
-    head = design.x.dense[rows[:: max(1, len(rows) // 200)]]
-    few = np.flatnonzero((np.diff(np.sort(head, axis=0), axis=0) != 0).sum(axis=0) < 20)
-    few = few[:50] if len(head) >= 60 else few[:0]
-    levels = {name: codes[rows] for name, codes in design.levels.items()}
-    discrete = {design.x.names[j]: design.x.dense[rows, j] for j in few}
-    # Copies of a row, and the rows of one cluster, agree for another reason.
-    unit = pd.factorize(design.clusters[0][rows] if design.clusters else design.y[rows])[0]
-    for columns in filter(None, (levels, levels | discrete)):
-        cell = _cells(columns)
-        for name, target in zip(names, values[rows].T, strict=True):
-            if varies_within(cell, target).any():
-                continue
-            agreements = crossed(cell, unit).max() - cell.max()
-            by_chance = np.sum((np.unique(target, return_counts=True)[1] / len(target)) ** 2)
-            if -agreements * np.log(by_chance) > SURPRISE:
-                raise IdentificationError(
-                    f"The controls determine the {role} `{name}`: it never varies among rows "
-                    f"that share {quoted(_culprits(columns, target))}, so its effect cannot be "
-                    "told from theirs. For a policy set by region and period, use `dml.did`, "
-                    "without these factors; if all who adopt do so at once, `dml.plr` with "
-                    "`C(region) + C(period)` and `cluster=region` is right too. If a control was "
-                    "computed from it, remove that one."
-                )
-
-
-def set_by_levels(design: Design) -> bool:
-    """Whether rows share their level of every factor, and with it a treatment or an instrument."""
-    cell = reduce(crossed, design.levels.values())
-    if cell.max() + 1 == design.n:
-        return False
-    return not all(varies_within(cell, column).any() for column in (*design.d.T, *design.z.T))
-
-
-def _cells(columns: Mapping[str, Floats]) -> Ints:
-    return pd.factorize(row_codes(np.column_stack(list(columns.values())).astype(float)))[0]
-
-
-def _culprits(columns: Mapping[str, Floats], target: Floats) -> list[str]:
-    """Of some columns that determine a target, a set that has none to spare."""
-    for name in sorted(columns, key=lambda name: -len(np.unique(columns[name]))):
-        rest = {other: column for other, column in columns.items() if other != name}
-        if rest and not varies_within(_cells(rest), target).any():
-            columns = rest
-    return list(columns)
-
-
-def _check_cluster_dummies(design: Design, absorbs: bool) -> None:
+def _check_cluster_dummies(design: Design) -> None:
     """A held-out cluster's own dummy is never seen in training, so it would control for nothing."""
-    for name, (codes, _, slopes) in design.factors.items():
-        if (slopes or not absorbs) and (cluster := lies_in_clusters(codes, design)):
-            if slopes:
-                advice = SLOPES_BY_HAND
-            elif design.panel:
+    for name, factor in design.large_factors.items():
+        for cluster, codes in zip(design.variables.clusters, design.clusters, strict=True):
+            if not lies_within(factor.codes, codes):
+                continue
+            advice = "Use `dml.plr` or `dml.pliv`, which remove them exactly as fixed effects."
+            if design.index.panel and not factor.slopes:
                 advice = (
                     "This model differences their effects away, so leave it out. If the levels "
                     "have trends of their own, fit each by itself."
                 )
-            else:
-                advice = "Use `dml.plr` or `dml.pliv`, which remove them exactly as fixed effects."
             raise IdentificationError(
                 f"The levels of the control `{name}` lie within single clusters of `{cluster}`. "
                 f"Folds keep clusters whole, so no learner could estimate their effects. {advice}"

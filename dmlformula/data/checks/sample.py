@@ -1,7 +1,7 @@
 """Too few units, and signs of mistakes in the data: mostly warnings, as the fit may be right."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,17 +12,15 @@ from ...errors import (
     DMLWarning,
     IdentificationError,
     SmallSampleWarning,
+    counted,
 )
-from ..design import MANY_LEVELS, Design
+from ..design import Design
+from ..factors import MANY_LEVELS
+from ..requirements import Requirements
 
 FEW_CLUSTERS = 20
 SMALL_ARM = 10
 LEARNABLE_ARM = 5
-SLOPES_BY_HAND = (
-    "Remove them first: make any squares and products of the controls, regress the outcome, the "
-    "treatments and all controls on this term and the fixed effects by least squares, and fit the "
-    "residuals with `dml.plr` or `dml.pliv`, with `cluster=` for the levels."
-)
 LAG_BY_UNIT = (
     "sort by time, add rows for any missing periods, and make it a column first with the same "
     "method on `data.groupby(unit)`, as in `data.groupby(unit)[x].shift()`."
@@ -33,12 +31,10 @@ _NINES = [10**digits - k for digits in range(2, 10) for k in (1, 2, 3)]
 _CODES = np.array([9, -7, -8, -9, -77, -88, *_NINES, *(-code for code in _NINES)], dtype=float)
 
 
-def sample_warnings(design: Design, discrete: Sequence[str], absorbs: bool) -> list[DMLWarning]:
+def sample_warnings(design: Design) -> list[DMLWarning]:
     """Everything about a design that its user should hear of."""
     return [
         *_few_clusters(design),
-        *_small_arms(design, discrete),
-        *_thin_levels(design, absorbs),
         *_heavy_weights(design),
         *_missing_codes(design),
         *_lags_across_units(design),
@@ -47,10 +43,10 @@ def sample_warnings(design: Design, discrete: Sequence[str], absorbs: bool) -> l
 
 
 def _few_clusters(design: Design) -> Iterator[DMLWarning]:
-    for name, count in zip(design.cluster_names, design.cluster_counts, strict=True):
+    for name, count in zip(design.variables.clusters, design.cluster_counts, strict=True):
         if count < 3:
             raise IdentificationError(
-                f"`{name}` has {count} cluster{'s' * (count > 1)}; a clustered standard error "
+                f"`{name}` has {counted(count, 'cluster')}; a clustered standard error "
                 "needs at least 3, and a reliable one far more."
             )
         if count < FEW_CLUSTERS:
@@ -60,12 +56,13 @@ def _few_clusters(design: Design) -> Iterator[DMLWarning]:
             )
 
 
-def _small_arms(design: Design, discrete: Sequence[str]) -> Iterator[DMLWarning]:
+def small_arms(design: Design, needs: Requirements) -> Iterator[DMLWarning]:
+    """Refuse an arm with too few units to learn from, and warn of one with few."""
     for role, arms in (("treatment", design.arms), ("instrument", design.instrument_arms)):
-        if arms is None or (design.panel and discrete):
+        if arms is None:
             continue
         counts = [design.count_units(arms.rows(arm)) for arm in range(len(arms))]
-        count, least = min(counts), LEARNABLE_ARM if role in discrete else 2
+        count, least = min(counts), LEARNABLE_ARM if needs.in_arms(role) else 2
         found = f"The arm `{arms.label(counts.index(count))}` has only {design.units(count)}"
         advice = []
         if design.clusters:
@@ -84,16 +81,14 @@ def _small_arms(design: Design, discrete: Sequence[str]) -> Iterator[DMLWarning]
             )
 
 
-def _thin_levels(design: Design, absorbs: bool) -> Iterator[DMLWarning]:
+def thin_levels(design: Design) -> Iterator[DMLWarning]:
     """Shrinking L levels' effects leaves a bias of the order of L/√n standard errors."""
-    for name, (codes, _, slopes) in design.factors.items():
-        count = int(codes.max()) + 1
-        if (slopes or not absorbs) and count > max(MANY_LEVELS, 2 * design.n**0.5):
-            advice = "Compare with `dml.plr` or `dml.pliv`, which remove them."
+    for name, factor in design.factors.items():
+        if factor.n_levels > max(MANY_LEVELS, 2 * design.n**0.5):
             yield SmallSampleWarning(
-                f"`{name}` has {count:,} levels in {design.n:,} rows, so many that a learner "
-                "shrinks their effects. If they move both the outcome and the treatment, the "
-                f"estimate is biased. {SLOPES_BY_HAND if slopes else advice}"
+                f"`{name}` has {factor.n_levels:,} levels in {design.n:,} rows, so many that a "
+                "learner shrinks their effects. If they move both the outcome and the treatment, "
+                "the estimate is biased. Compare with `dml.plr` or `dml.pliv`, which remove them."
             )
 
 
@@ -102,8 +97,8 @@ def _heavy_weights(design: Design) -> Iterator[DMLWarning]:
         effective = effective_size(design.weights)
         if effective < min(FEW_CLUSTERS, design.n / 10):
             yield SmallSampleWarning(
-                f"The weights `{design.weights_name}` are so uneven that {design.n:,} rows count "
-                f"as {effective:.1f}, and standard errors tend to be too small. Capping the "
+                f"The weights `{design.variables.weights}` are so uneven that {design.n:,} rows "
+                f"count as {effective:.1f}, and standard errors tend to be too small. Capping the "
                 "largest helps, but changes the population that the estimate is for."
             )
 
@@ -130,9 +125,9 @@ def _missing_codes(design: Design) -> Iterator[DMLWarning]:
 
 
 def _lags_across_units(design: Design) -> Iterator[DMLWarning]:
-    if not design.ungrouped_shift or design.panel:
+    if not design.variables.ungrouped_shift or design.index.panel:
         return
-    signs = [f"one cluster of `{name}`" for name in design.cluster_names]
+    signs = [f"one cluster of `{name}`" for name in design.variables.clusters]
     for name in filter(
         _PERIOD.fullmatch, (*design.source.names, *map(str, design.source.index.names))
     ):
@@ -140,7 +135,8 @@ def _lags_across_units(design: Design) -> Iterator[DMLWarning]:
             signs.append(f"one unit (`{name}` keeps starting again)")
     for sign in signs[:1]:
         yield DataWarning(
-            f"`{design.ungrouped_shift}` runs from {sign} into the next. In a panel, {LAG_BY_UNIT}"
+            f"`{design.variables.ungrouped_shift}` runs from {sign} into the next. "
+            f"In a panel, {LAG_BY_UNIT}"
         )
 
 
@@ -155,6 +151,9 @@ def _repeated_rows(design: Design) -> Iterator[DMLWarning]:
     treatments, every = row_codes(design.d) + np.sqrt(3) * row_codes(design.z), row_codes(x)
     if design.x.sparse is not None:
         every += design.x.sparse @ np.random.default_rng(0).random(design.x.sparse.shape[1])
+    for k, factor in enumerate(design.factors.values()):
+        if not factor.columns:
+            every += np.random.default_rng(k).random(factor.n_levels)[factor.codes]
     finest = [
         j
         for j in range(x.shape[1])

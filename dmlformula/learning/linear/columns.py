@@ -109,12 +109,15 @@ class Columns:
         The centre, inverse scale and limit of each control where it enters a product, and then
         any knots.
     sparse : scipy.sparse.csc_array or None
+    sparse_positions : ndarray
+        Which of the controls' sparse columns those are.
     """
 
     values: Floats
     terms: Ints
     units: Floats
     sparse: csc_array | None
+    sparse_positions: Ints
 
     @classmethod
     def of(cls, x: Controls) -> "Columns":
@@ -125,7 +128,17 @@ class Columns:
         p = len(values)
         terms = np.column_stack([np.arange(p, dtype=np.int64), np.full(p, PLAIN)])
         sparse = None if x.shape[1] == p else csc_array(x.sparse, dtype=float)
-        return cls(values, terms, np.zeros((p, 3)), sparse)
+        return cls(values, terms, np.zeros((p, 3)), sparse, np.arange(x.shape[1] - p))
+
+    def on(self, x: Controls) -> "Columns":
+        """The same columns of other rows."""
+        new = Columns.of(x)
+        sparse = (
+            None
+            if self.sparse is None or new.sparse is None
+            else new.sparse[:, self.sparse_positions]
+        )
+        return replace(self, values=new.values, sparse=sparse)
 
     @property
     def n_rows(self) -> int:
@@ -147,10 +160,10 @@ class Columns:
         if len(chosen) == self.width:
             return self
         split = np.searchsorted(chosen, self.n_dense)
-        sparse = None
-        if self.sparse is not None and split < len(chosen):
-            sparse = self.sparse[:, chosen[split:] - self.n_dense]
-        return Columns(self.values, self.terms[chosen[:split]], self.units, sparse)
+        rest = chosen[split:] - self.n_dense
+        sparse = self.sparse[:, rest] if self.sparse is not None and len(rest) else None
+        terms, positions = self.terms[chosen[:split]], self.sparse_positions[rest]
+        return Columns(self.values, terms, self.units, sparse, positions)
 
     def with_products(self, pairs: Ints) -> "Columns":
         """These columns with some products after the dense ones."""
@@ -198,5 +211,5 @@ class Columns:
         return out
 
     def _calls(self) -> Iterator[slice]:
-        size = _CALL // self.n_rows + 1
+        size = _CALL // max(self.n_rows, 1) + 1
         return (slice(j, min(j + size, self.n_dense)) for j in range(0, self.n_dense, size))

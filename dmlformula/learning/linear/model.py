@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...arrays import Floats, Ints, Mask
 from ...data.controls import Controls
 from ...errors import LearnerError
 from ...runtime.workers import Workers
-from ..base import Job, Learner
+from ..base import Job, Learner, Predictor, prepared, side_by_side
 from .columns import Columns
 
 UNCONVERGED = "the solver did not converge, so its predictions may be poor"
@@ -46,6 +47,14 @@ class LinearFit:
     def predict(self, rows: Ints) -> Floats:
         """Predict some rows."""
         return self.link(self.index(rows))
+
+    def on(self, x: Controls) -> "LinearFit":
+        """The same model on other rows."""
+        return replace(self, columns=self.columns.on(x))
+
+    def predict_new(self, x: Controls) -> Floats:
+        """Predict other rows."""
+        return self.on(x).predict(np.arange(x.shape[0]))
 
     def link(self, index: Floats) -> Floats:
         """Turn the linear index into predictions."""
@@ -121,9 +130,9 @@ class LinearLearner(Learner):
             job.done[key] = self.models(columns, _paced(columns, job)) if job.folds.tested() else {}
         return job.done[key]
 
-    def crossfit(self, prepared: Columns, job: Job) -> list[Floats]:
+    def crossfit(self, columns: Columns, job: Job) -> list[Floats]:
         """Predict each fold's test rows from its training rows."""
-        job, models = _paced(prepared, job), self.fitted(prepared, job)
+        job, models = _paced(columns, job), self.fitted(columns, job)
         rows = job.workers.map(job.folds.test_rows, range(len(job.folds)))
         out = [np.empty((len(test), job.targets.shape[1])) for test in rows]
 
@@ -139,6 +148,12 @@ class LinearLearner(Learner):
             if model.complaint:
                 job.warn(self, fold, target, model.complaint)
         return out
+
+    def fit(self, x: Controls, job: Job) -> Predictor:
+        """Keep the coefficients, and none of the rows."""
+        models, no_rows = self.fitted(prepared(self, x, job.workers), job), x.take(np.arange(0))
+        each = [models[0, target].on(no_rows).predict_new for target in range(job.targets.shape[1])]
+        return partial(side_by_side, each)
 
     def _check_positive(self, setting: str, most: float = np.inf, hint: str = "") -> None:
         value = getattr(self, setting)

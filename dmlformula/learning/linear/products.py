@@ -48,7 +48,9 @@ class Scaled(Columns):
         # tighter limit spoils a true quadratic in controls with heavy tails.
         limit = np.full(len(mean), 2 * columns.n_rows**0.25)
         units = np.column_stack([mean, inverse_spread(variance, mean), limit, *knots])
-        return cls(columns.values, columns.terms, units, columns.sparse, many > 0)
+        return cls(
+            columns.values, columns.terms, units, columns.sparse, columns.sparse_positions, many > 0
+        )
 
     @property
     def varying(self) -> Ints:

@@ -1,8 +1,8 @@
 """The controls as bytes, from their ranks alone, in an order that their content decides."""
 
-from abc import ABC
-from dataclasses import dataclass, replace
-from typing import ClassVar
+import itertools
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -10,13 +10,20 @@ from scipy.sparse import csc_array
 from ...arrays import Floats, Ints, Mask
 from ...data.controls import Controls
 from ...runtime.workers import Workers
-from ..base import Learner
 
 MAX_BINS = 256
 # A sparse column that is not a dummy (a level times a number) is cut into this many levels.
 _SPARSE_BINS = 4
 # Bundles that a sparse column tries before it starts its own; more would make bundling quadratic.
 _OPEN_BUNDLES = 32
+
+
+class Level(NamedTuple):
+    """The rows in which a sparse control is not zero, and is above ``low`` and at most ``high``."""
+
+    control: int
+    low: float
+    high: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,23 +41,18 @@ class Bins:
         its code says which one is, and the codes have no order.
     values : dict
         The controls behind the columns whose edges a fit may move to a jump in its target.
+    controls : list of int
+        The dense control behind each column that is not nominal.
+    bundles : list
+        For each nominal column, the levels that its codes stand for, from one.
     """
 
     codes: Ints
     start: Ints
     nominal: Mask
     values: dict[int, Floats]
-
-
-class BinnedLearner(Learner, ABC):
-    """A learner that works on the binning which all tree learners share."""
-
-    sharpens: ClassVar[bool] = False
-
-    def prepare(self, x: Controls, workers: Workers) -> Bins:
-        """Bin the controls, unless another tree learner already has."""
-        bins = x.derived(Bins, lambda: bin_controls(x, workers))
-        return bins if self.sharpens else replace(bins, values={})
+    controls: list[int]
+    bundles: list[list[Level]]
 
 
 def bin_controls(x: Controls, workers: Workers) -> Bins:
@@ -58,15 +60,28 @@ def bin_controls(x: Controls, workers: Workers) -> Bins:
     n = x.shape[0]
     binned = workers.map(lambda values: bin_column(values, MAX_BINS), x.dense.T)
     columns = [codes for codes in binned if codes.any()]
-    levels = [] if x.sparse is None else _sparse_levels(x.sparse)
-    columns, levels = _canonical(columns, levels, n)
-    bundles = _bundle(levels, n)
+    rows_of = {} if x.sparse is None else _sparse_levels(x.sparse)
+    columns, levels = _canonical(columns, rows_of, n)
+    bundles, members = _bundle(levels, rows_of, n)
     every = columns + bundles or [np.zeros(n, dtype=np.uint8)]
     start = np.cumsum([0, *(int(codes.max()) + 1 for codes in every)], dtype=np.int64)
     nominal = np.arange(len(every)) >= len(columns)
-    origin = {id(codes): values for codes, values in zip(binned, x.dense.T, strict=True)}
-    coarse = {j: origin[id(codes)] for j, codes in enumerate(columns) if codes.max() > MAX_BINS / 4}
-    return Bins(np.ascontiguousarray(np.array(every).T), start, nominal, coarse)
+    position = {id(codes): j for j, codes in enumerate(binned)}
+    controls = [position[id(codes)] for codes in columns]
+    coarse = {
+        j: x.dense[:, controls[j]] for j, codes in enumerate(columns) if codes.max() > MAX_BINS / 4
+    }
+    return Bins(np.ascontiguousarray(np.array(every).T), start, nominal, coarse, controls, members)
+
+
+def edges_of(values: Floats, codes: Ints) -> Floats:
+    """The points midway between neighbouring bins. A value on an edge belongs to the lower bin."""
+    count = int(codes.max()) + 1
+    lowest, highest = np.full(count, np.inf), np.full(count, -np.inf)
+    np.minimum.at(lowest, codes, values)
+    np.maximum.at(highest, codes, values)
+    middle = highest[:-1] / 2 + lowest[1:] / 2
+    return np.where(middle < lowest[1:], middle, highest[:-1])
 
 
 def bin_column(values: Floats, most: int) -> Ints:
@@ -89,20 +104,24 @@ def bin_column(values: Floats, most: int) -> Ints:
     return codes
 
 
-def _sparse_levels(sparse: csc_array) -> list[Ints]:
+def _sparse_levels(sparse: csc_array) -> dict[Level, Ints]:
     """The rows of each dummy, and of each bin of the other sparse columns."""
     sparse = sparse.copy()
     sparse.sum_duplicates()
     sparse.eliminate_zeros()
-    levels = []
-    for low, high in zip(sparse.indptr[:-1], sparse.indptr[1:], strict=True):
-        if high > low:
-            codes = bin_column(sparse.data[low:high], _SPARSE_BINS)
-            levels += [sparse.indices[low:high][codes == code] for code in range(codes.max() + 1)]
-    return [rows for rows in levels if len(rows) < sparse.shape[0]]
+    levels = {}
+    for j in np.flatnonzero(np.diff(sparse.indptr)).tolist():
+        own = slice(sparse.indptr[j], sparse.indptr[j + 1])
+        codes = bin_column(sparse.data[own], _SPARSE_BINS)
+        edges = edges_of(sparse.data[own], codes).tolist() if codes.any() else []
+        for code, ends in enumerate(itertools.pairwise([-np.inf, *edges, np.inf])):
+            levels[Level(j, *ends)] = sparse.indices[own][codes == code]
+    return {level: rows for level, rows in levels.items() if len(rows) < sparse.shape[0]}
 
 
-def _canonical(columns: list[Ints], levels: list[Ints], n: int) -> tuple[list[Ints], list[Ints]]:
+def _canonical(
+    columns: list[Ints], rows_of: dict[Level, Ints], n: int
+) -> tuple[list[Ints], list[Level]]:
     """Sort the columns and the sparse levels by content, and drop repeats.
 
     The order breaks ties between splits and meets the random draws, so it must not be the
@@ -110,29 +129,38 @@ def _canonical(columns: list[Ints], levels: list[Ints], n: int) -> tuple[list[In
     of rows or columns changes. Only those that tie on it are ranked by their bytes.
     """
     columns = list({codes.tobytes(): codes for codes in columns}.values())
-    levels = list({rows.tobytes(): rows for rows in levels}.values())
+    levels = list({rows.tobytes(): level for level, rows in rows_of.items()}.values())
     summary = np.zeros(n, dtype=np.int64)
     for codes in columns:
         summary += np.square(codes, dtype=np.uint16)
-    for rows in levels:
+    for rows in map(rows_of.__getitem__, levels):
         summary[rows] += len(rows)
     columns.sort(key=lambda codes: (int(codes @ summary), codes.tobytes()))
-    levels.sort(key=lambda rows: (-len(rows), int(summary[rows].sum()), rows.tolist()))
-    return columns, levels
+
+    def rank(level: Level) -> tuple[int, int, list[int]]:
+        rows = rows_of[level]
+        return -len(rows), int(summary[rows].sum()), rows.tolist()
+
+    return columns, sorted(levels, key=rank)
 
 
-def _bundle(levels: list[Ints], n: int) -> list[Ints]:
+def _bundle(
+    levels: list[Level], rows_of: dict[Level, Ints], n: int
+) -> tuple[list[Ints], list[list[Level]]]:
     """Pack levels that share no row into byte columns, in which zero stands for none of them."""
     bundles: list[Ints] = []
     filled: dict[int, int] = {}
-    for rows in levels:
+    members: dict[int, list[Level]] = {}
+    for level in levels:
+        rows = rows_of[level]
         home = next((b for b in filled if not bundles[b][rows].any()), len(bundles))
         if home == len(bundles):
             bundles.append(np.zeros(n, dtype=np.uint8))
         filled[home] = filled.get(home, 0) + 1
         bundles[home][rows] = filled[home]
+        members.setdefault(home, []).append(level)
         if filled[home] == MAX_BINS - 1:
             del filled[home]
         elif len(filled) > _OPEN_BUNDLES:
             del filled[next(iter(filled))]
-    return bundles
+    return bundles, list(members.values())

@@ -1,31 +1,17 @@
-"""One boosted model in the making: its plan, and the memory that its kernel works in."""
-
-from typing import NamedTuple
+"""One boosted model in the making, with the memory that its kernel works in."""
 
 import numpy as np
 
 from ...arrays import Floats
 from ...runtime.workers import stop_if_cancelled
 from .binning import MAX_BINS, Bins
+from .fitted import KeptTree, TreeSum
 from .guard import new_guard
 from .histograms import STRIDE
-from .rounds import SLOT, add_trees
+from .rounds import SLOT, Mode, Plan, Workspace, add_trees
 from .training import TARGET_STEPS, WORK_PER_CALL, BinnedRows
 
-
-class Plan(NamedTuple):
-    """How each round's tree is grown.
-
-    A ``guarded`` tree makes only the splits that noise would seldom produce (see ``guard``), and
-    takes its leaves' values from all the training rows, not only from the round's subsample.
-    """
-
-    rate: float
-    subsample: float
-    min_leaf: int
-    max_depth: int
-    max_leaves: int
-    guarded: bool = False
+_NO_TREE = KeptTree.blank(0)
 
 
 class Booster:
@@ -43,7 +29,8 @@ class Booster:
         slots = 1 + (plan.max_leaves if best_first else min(plan.max_depth, n.bit_length()))
         leaves = np.zeros((slots, SLOT + 1), dtype=np.int64)
         leaves[:, SLOT] = np.arange(slots)
-        work = n_all * (p + 4) + n_bins * min(most_leaves, plan.max_leaves)
+        self._most_leaves = min(most_leaves, plan.max_leaves)
+        work = n_all * (p + 4) + n_bins * self._most_leaves
         self._rounds_per_call = max(1, WORK_PER_CALL // work)
         mean = sample.mean
         # For log loss the scores are odds, which a leaf multiplies: no row needs an exponential.
@@ -51,23 +38,38 @@ class Booster:
         # Under squared loss equal weights may as well be ones, for which histograms are faster.
         unit = not self._logistic and not np.ptp(sample.weight)
         weight = np.ones_like(sample.weight) if unit else sample.weight
-        self._arguments = (
-            *(sample.codes, sample.columns, bins.start, bins.nominal),
-            *(sample.target, weight, self._logistic, unit, best_first, *plan),
-            *(*new_guard(bins), np.arange(p, dtype=np.uint32)),
-            *(np.array([seed], dtype=np.uint64), leaves),
-            *np.empty((2, n_all), dtype=np.uint32),
-            np.empty((n, 2), dtype=np.int64),
-            np.zeros(2 * STRIDE * p, dtype=np.int64),
-            np.empty((slots, 2 * n_bins), dtype=np.int64),
-            *(np.arange(MAX_BINS, dtype=np.uint8), np.empty(MAX_BINS, dtype=np.uint8)),
-            self._scores,
+        space = Workspace(
+            random=np.array([seed], dtype=np.uint64),
+            leaves=leaves,
+            rows=np.empty(n_all, dtype=np.uint32),
+            spare=np.empty(n_all, dtype=np.uint32),
+            pairs=np.empty((n, 2), dtype=np.int64),
+            tally=np.zeros(2 * STRIDE * p, dtype=np.int64),
+            histograms=np.empty((slots, 2 * n_bins), dtype=np.int64),
+            every_code=np.arange(MAX_BINS, dtype=np.uint8),
+            goes_left=np.empty(MAX_BINS, dtype=np.uint8),
+            scores=self._scores,
         )
+        mode = Mode(self._logistic, unit, best_first)
+        self._arguments = sample.for_kernel(bins, weight), plan, mode, new_guard(bins), space
 
     def advance(self, rounds: int) -> Floats:
         """Add some trees, and predict the held-out rows in the user's units."""
         for done in range(0, rounds if self._sample.spread else 0, self._rounds_per_call):
             stop_if_cancelled()
-            add_trees(min(self._rounds_per_call, rounds - done), *self._arguments)
+            add_trees(min(self._rounds_per_call, rounds - done), *self._arguments, _NO_TREE)
         scores = self._scores[len(self._sample.target) :]
         return scores / (1 + scores) if self._logistic else self._sample.in_units(scores)
+
+    def keep(self, rounds: int) -> TreeSum:
+        """Grow all the trees, keeping their splits."""
+        start, trees = self._scores[0], []
+        for _ in range(rounds if self._sample.spread else 0):
+            stop_if_cancelled()
+            trees.append(KeptTree.blank(2 * self._most_leaves))
+            add_trees(1, *self._arguments, trees[-1])
+        if not self._logistic:
+            return self._sample.tree_sum(trees, start)
+        for tree in trees:
+            np.log(tree.values, out=tree.values, where=tree.values > 0)
+        return TreeSum(trees, np.log(start), 1.0, logistic=True)

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from ...arrays import Floats
+import numpy as np
+
 from ..base import Job
-from .binning import BinnedLearner, Bins
-from .booster import Booster, Plan
+from .binning import Bins
+from .booster import Booster
+from .learner import BinnedLearner, Fitted, Fitter
+from .rounds import Plan
 from .settings import check_settings, row_limit
-from .training import BinnedRows, predict_folds
+from .training import BinnedRows
 from .validation import TIE, Loss, LossCurve, validate
 
 # The validation loss is taken whenever the learning rates since the last time sum to this.
@@ -84,10 +87,10 @@ class Boosting(BinnedLearner):
             max_leaf_nodes="two none",
         )
 
-    def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
-        """Boost each fold and target."""
+    def fitter(self, bins: Bins, job: Job) -> Fitter:
+        """Cross-validate the number of rounds, if it stops early."""
         schedule = Schedule(int(self.n_estimators), validations=10 if self.early_stopping else 0)
-        return boost(prepared, job, self._plan, schedule)
+        return boost(bins, job, self._plan, schedule)
 
     def _plan(self, n: int) -> Plan:
         return Plan(
@@ -99,8 +102,8 @@ class Boosting(BinnedLearner):
         )
 
 
-def boost(bins: Bins, job: Job, plan: Callable[[int], Plan], schedule: Schedule) -> list[Floats]:
-    """Cross-fit boosting; ``plan`` says how to grow the trees for a number of training rows."""
+def boost(bins: Bins, job: Job, plan: Callable[[int], Plan], schedule: Schedule) -> Fitter:
+    """Validate the rounds; ``plan`` says how to grow the trees for a number of training rows."""
     stride = max(1, min(round(_CHECK_EVERY / plan(1).rate), schedule.rounds // 10))
 
     def start(sample: BinnedRows, seed: int) -> Booster:
@@ -111,17 +114,24 @@ def boost(bins: Bins, job: Job, plan: Callable[[int], Plan], schedule: Schedule)
 
     best = validate(bins, job, schedule.validations, trace) if schedule.validations else None
 
-    def predict(sample: BinnedRows, fold: int, target: int) -> Floats:
+    def predict(sample: BinnedRows, fold: int, target: int) -> Fitted:
         rounds = schedule.rounds
         if best is not None:
             checks = best.get((fold, target), _UNVALIDATED_CHECKS)
             rounds = min(rounds, round(checks * stride * schedule.stretch))
         # Stream 0 belongs to the inner fits.
         seeds = [job.seed(fold, target, 1 + model) for model in range(schedule.models)]
-        fitted = job.workers.map(lambda seed: start(sample, seed).advance(rounds), seeds)
-        return sum(fitted[1:], fitted[0]) / schedule.models
 
-    return predict_folds(bins, job, predict)
+        def boosted(seed: int) -> Fitted:
+            booster = start(sample, seed)
+            if sample.keeps_trees:
+                return Fitted(np.empty(0), [booster.keep(rounds)])
+            return Fitted(booster.advance(rounds), [])
+
+        held_out, models = zip(*job.workers.map(boosted, seeds), strict=True)
+        return Fitted(np.mean(held_out, axis=0), [model for own in models for model in own])
+
+    return predict
 
 
 def _trace(booster: Booster, losses: list[Loss], stride: int, rounds: int) -> list[LossCurve]:

@@ -1,15 +1,16 @@
 """Deep trees, grown depth first. Most of their nodes are small, so each step is cheap on few rows.
 
-Held-out rows are routed while the tree grows, so no split has to be stored.
+Held-out rows are routed while the tree grows, so splits are stored only where there are none.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats, Ints, Mask
+from ...arrays import Floats, Ints
 from ...runtime.workers import stop_if_cancelled
 from .binning import MAX_BINS, Bins
+from .fitted import KeptTree, keep_split
 from .machine import add_pair, draw, entry, inner, lowest_bit, take_flags
 from .splits import (
     COUNT_BITS,
@@ -20,7 +21,7 @@ from .splits import (
     mean_of,
     partition,
 )
-from .training import WORK_PER_CALL, BinnedRows
+from .training import WORK_PER_CALL, BinnedRows, KernelRows
 
 # The fields of a node: where its training rows start, the range of its held-out rows, its pair,
 # its depth, the number of columns known to be constant in it, and its left child (0 in a leaf).
@@ -47,37 +48,61 @@ class Grown(NamedTuple):
     sums: Floats
     nodes: Ints
     held_out: Ints
+    splits: Ints
+
+    def kept(self) -> KeptTree:
+        """The last tree, if its splits were kept."""
+        means = self.nodes[:, TOTAL] / (self.nodes[:, MASS] >> COUNT_BITS)
+        return KeptTree(self.splits[: len(means)].copy(), means)
+
+
+class _Growth(NamedTuple):
+    """What the kernel keeps between its calls."""
+
+    random: Ints
+    progress: Ints
+    nodes: Ints
+    waiting: Ints
+    order: Ints
+    rows: Ints
+    pairs: Ints
+    splits: Ints
+
+
+class _Scratch(NamedTuple):
+    """Room for one node's work."""
+
+    spare: Ints
+    gathered: Ints
+    words: Ints
+    marks: Ints
 
 
 def grow_trees(bins: Bins, sample: BinnedRows, limits: Limits, trees: int, seed: int) -> Grown:
     """Grow some trees on a sample."""
     n, (n_all, p) = len(sample.target), sample.codes.shape
     most_leaves = max(1, min(n, limits.draws or n) // limits.min_leaf)
-    nodes = np.empty((2 * most_leaves, CHILD + 1), dtype=np.int64)
-    rows = np.arange(n_all, dtype=np.uint32)
-    sums = np.zeros(n_all)
-    progress = np.array([trees, 0, 0], dtype=np.int64)
-    arguments = (
-        *(
-            sample.codes,
-            sample.columns,
-            np.diff(bins.start),
-            bins.nominal,
-            sample.target,
-            sample.weight,
-        ),
-        *(*limits, np.array([seed], dtype=np.uint64), progress, nodes),
-        np.empty(most_leaves + 1, dtype=np.int64),
-        np.arange(p, dtype=np.int64),
-        *(rows, np.empty_like(rows), *np.empty((2, n, 2), dtype=np.int64)),
-        np.zeros((3, 2 * MAX_BINS), dtype=np.int64),
-        np.zeros((4, MAX_BINS), dtype=np.uint8),
-        sums,
+    growth = _Growth(
+        random=np.array([seed], dtype=np.uint64),
+        progress=np.array([trees, 0, 0], dtype=np.int64),
+        nodes=np.empty((2 * most_leaves, CHILD + 1), dtype=np.int64),
+        waiting=np.empty(most_leaves + 1, dtype=np.int64),
+        order=np.arange(p, dtype=np.int64),
+        rows=np.arange(n_all, dtype=np.uint32),
+        pairs=np.empty((n, 2), dtype=np.int64),
+        splits=KeptTree.blank(2 * most_leaves if sample.keeps_trees else 0).splits,
     )
+    scratch = _Scratch(
+        spare=np.empty(n_all, dtype=np.uint32),
+        gathered=np.empty((n, 2), dtype=np.int64),
+        words=np.zeros((3, 2 * MAX_BINS), dtype=np.int64),
+        marks=np.zeros((4, MAX_BINS), dtype=np.uint8),
+    )
+    sums, progress = np.zeros(n_all), growth.progress
     while progress[_TREES_LEFT] or progress[_WAITING]:
         stop_if_cancelled()
-        _grow(*arguments)
-    return Grown(sums[n:], nodes[: progress[_NODES]], rows)
+        _grow(sample.for_kernel(bins, sample.weight), limits, growth, scratch, sums)
+    return Grown(sums[n:], growth.nodes[: progress[_NODES]], growth.rows, growth.splits)
 
 
 @inner
@@ -168,31 +193,13 @@ def _set_node(node: Ints, fields: tuple[int, ...]) -> None:
 
 @entry
 def _grow(
-    codes: Ints,
-    columns: Ints,
-    sizes: Ints,
-    nominal: Mask,
-    target: Ints,
-    weight: Ints,
-    min_leaf: int,
-    min_split: int,
-    max_depth: int,
-    features: int,
-    draws: int,
-    state: Ints,
-    progress: Ints,
-    nodes: Ints,
-    waiting: Ints,
-    order: Ints,
-    rows: Ints,
-    spare: Ints,
-    pairs: Ints,
-    gathered: Ints,
-    words: Ints,
-    marks: Ints,
-    sums: Floats,
+    data: KernelRows, limits: Limits, growth: _Growth, scratch: _Scratch, sums: Floats
 ) -> None:
     """Split nodes until the trees are done or it is time to return to Python."""
+    codes, columns, start, nominal, target, weight = data
+    min_leaf, min_split, max_depth, features, draws = limits
+    state, progress, nodes, waiting, order, rows, pairs, splits = growth
+    spare, gathered, words, marks = scratch
     n_all, p = codes.shape
     histogram, seen, goes_left = words[2], marks[2], marks[3]
     trees_left, n_waiting, n_nodes = progress[_TREES_LEFT], progress[_WAITING], progress[_NODES]
@@ -209,7 +216,7 @@ def _grow(
         own = rows[first : first + (mass & COUNT_MASK)]
         held_out = rows[node[HELD_FROM] : node[HELD_TO]]
         # In a forest, a node that no held-out row reaches cannot change a prediction.
-        if draws and not len(held_out):
+        if draws and not len(held_out) and not len(splits):
             continue
 
         # A large node uses every line of a column; a small one does better with a line a row.
@@ -227,7 +234,7 @@ def _grow(
                     continue
                 j = order[at]
                 work += len(own) + 16
-                if sizes[j] == 2:
+                if start[j + 1] - start[j] == 2:
                     size = _tally_binary(
                         own, table[j], gathered, total, mass, words[slot], marks[slot]
                     )
@@ -254,6 +261,8 @@ def _grow(
         left, left_mass = choose_sides(
             running, marks[1 - slot], nominal[best_column], best, min_leaf, goes_left
         )
+        if len(splits):
+            keep_split(splits[waiting[n_waiting]], best_column, n_nodes, goes_left)
         middle = first + partition(own, column, goes_left, spare)
         held = node[HELD_FROM] + partition(held_out, column, goes_left, spare)
         depth, node[CHILD] = node[DEPTH] + 1, n_nodes

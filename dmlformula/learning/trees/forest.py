@@ -9,10 +9,11 @@ import numpy as np
 
 from ...arrays import Floats
 from ..base import Job
-from .binning import BinnedLearner, Bins
+from .binning import Bins
 from .deep import Limits, grow_trees
+from .learner import BinnedLearner, Fitted, Fitter
 from .settings import check_settings, feature_count, row_limit
-from .training import BinnedRows, predict_folds
+from .training import BinnedRows
 
 # A forest is grown in up to this many tasks, so that a few folds can keep many cores busy.
 _MOST_TASKS = 8
@@ -70,20 +71,25 @@ class Forest(BinnedLearner):
             max_samples="count share none",
         )
 
-    def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
-        """Grow a forest for each fold and target."""
-        return predict_folds(prepared, job, partial(self._predict, prepared, job))
+    def fitter(self, bins: Bins, job: Job) -> Fitter:
+        """A forest needs no cross-validation."""
+        return partial(self._grow, bins, job)
 
-    def _predict(self, bins: Bins, job: Job, sample: BinnedRows, fold: int, target: int) -> Floats:
+    def _grow(self, bins: Bins, job: Job, sample: BinnedRows, fold: int, target: int) -> Fitted:
         limits = self._limits(len(sample.target), len(bins.nominal))
         trees = int(self.n_estimators)
+        if sample.keeps_trees:
+            seeds = [job.seed(fold, target, tree) for tree in range(trees)]
+            kept = job.workers.map(lambda x: grow_trees(bins, sample, limits, 1, x).kept(), seeds)
+            return Fitted(np.empty(0), [sample.tree_sum(kept, share=1 / trees)])
         tasks = max(1, min(_MOST_TASKS, trees, trees * limits.draws // _TASK_SIZE))
 
         def grow(task: int) -> Floats:
             share = len(range(task, trees, tasks))
             return grow_trees(bins, sample, limits, share, job.seed(fold, target, task)).sums
 
-        return sample.in_units(np.sum(job.workers.map(grow, range(tasks)), axis=0) / trees)
+        sums = np.sum(job.workers.map(grow, range(tasks)), axis=0)
+        return Fitted(sample.in_units(sums / trees), [])
 
     def _limits(self, n: int, p: int) -> Limits:
         min_leaf = row_limit(self.min_samples_leaf, n)

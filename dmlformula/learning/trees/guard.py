@@ -7,6 +7,8 @@ split: most for a column not used before, less for a new cut in a used column, a
 cut already made, whose effect can therefore be fitted to the end.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ...arrays import Floats, Ints
@@ -23,16 +25,26 @@ _IN_USE, _QUIET = range(2)
 _SEARCH_EVERY = 4
 
 
-def new_guard(bins: Bins) -> tuple[Floats, Ints, Ints]:
-    """Each column's penalties, an empty list of cuts, and the clock.
+class Guard(NamedTuple):
+    """Each column's penalties, the cuts already made, the clock, and the columns to search."""
+
+    penalties: Floats
+    cuts: Ints
+    clock: Ints
+    listed: Ints
+
+
+def new_guard(bins: Bins) -> Guard:
+    """The guard before the first round.
 
     The largest of k independent gains of noise is a little under 2 log k. A column's cuts overlap,
     so they count for less than its bins.
-    The list holds its length in row 0, then (column, position).
+    The list of cuts holds its length in row 0, then (column, position).
     """
     cut = 1.5 + np.log(np.diff(bins.start))
     penalties = np.array([cut + 2 * np.log1p(len(cut) / 2.5), cut])
-    return penalties, np.zeros((bins.start[-1], 2), dtype=np.int64), np.zeros(2, dtype=np.int64)
+    cuts, clock = np.zeros((bins.start[-1], 2), dtype=np.int64), np.zeros(2, dtype=np.int64)
+    return Guard(penalties, cuts, clock, np.arange(len(cut), dtype=np.uint32))
 
 
 @inner

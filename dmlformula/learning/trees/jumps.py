@@ -16,10 +16,15 @@ _FEWEST_ROWS, _MOST_ROWS = 2_000, 50_000
 _SIDE, _SURE, _MOST_JUMPS = 3, 6.0, 6
 
 
-def sharpen(bins: Bins, codes: Ints, rows: Ints, y: Floats) -> None:
+Edge = tuple[int, int, float]
+"""A column, one of its bins, and where that bin now ends."""
+
+
+def sharpen(bins: Bins, codes: Ints, rows: Ints, y: Floats) -> list[Edge]:
     """Recode some rows of the data in place. The first of them have the targets ``y``."""
+    moved: list[Edge] = []
     if len(y) < _FEWEST_ROWS or not bins.values:
-        return
+        return moved
     columns, some = list(bins.values), slice(0, len(y), -(-len(y) // _MOST_ROWS))
     for at, middle in _jumps(codes[some].T[columns], y[some]):
         column, values = codes[:, columns[at]], bins.values[columns[at]]
@@ -29,6 +34,8 @@ def sharpen(bins: Bins, codes: Ints, rows: Ints, y: Floats) -> None:
         code = column[near[last]]
         if code < column[near].max():
             column[near[(column[near] == code) & (x > x[last])]] = code + 1
+            moved.append((columns[at], int(code), float(x[last])))
+    return moved
 
 
 def _jumps(columns: Ints, y: Floats) -> list[tuple[int, int]]:

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...arrays import Floats
 from ..base import Job
-from .binning import BinnedLearner, Bins
-from .booster import Plan
+from .binning import Bins
 from .boosting import Schedule, boost
 from .forest import Forest
+from .learner import BinnedLearner, Fitter
+from .rounds import Plan
 
 # The most rows that one tree is grown on, which bounds the time at millions of rows.
 _FOREST_ROWS, _BOOSTING_ROWS = 50_000, 150_000
@@ -34,9 +34,9 @@ class StackForest(BinnedLearner):
     name: ClassVar[str] = "forest"
     sharpens = True
 
-    def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
-        """Grow a forest for each fold and target."""
-        n, p = _training_rows(job), len(prepared.nominal)
+    def fitter(self, bins: Bins, job: Job) -> Fitter:
+        """Size the forest by the training rows."""
+        n, p = _training_rows(job), len(bins.nominal)
         drawn = min(n // 2 + 20, _FOREST_ROWS)
         forest = Forest(
             n_estimators=50 if 3_000 < n <= 30_000 else min(max(10_000 // n, 20), 100),
@@ -44,7 +44,7 @@ class StackForest(BinnedLearner):
             max_features=min(p // 2 + 1, 20 + p // 10),
             max_samples=drawn,
         )
-        return forest.crossfit(prepared, job)
+        return forest.fitter(bins, job)
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,11 @@ class StackBoosting(BinnedLearner):
     name: ClassVar[str] = "boosting"
     sharpens = True
 
-    def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
-        """Boost each fold and target."""
+    def fitter(self, bins: Bins, job: Job) -> Fitter:
+        """Choose the effort by the training rows."""
         n = _training_rows(job)
         rate, depth, schedule = next(effort[1:] for effort in _EFFORTS if n <= effort[0])
-        if len(prepared.nominal) > _MANY_COLUMNS:
+        if len(bins.nominal) > _MANY_COLUMNS:
             schedule = schedule._replace(
                 validations=min(schedule.validations, 2), models=min(schedule.models, 2)
             )
@@ -70,4 +70,4 @@ class StackBoosting(BinnedLearner):
             max_leaves=2**depth,
             guarded=True,
         )
-        return boost(prepared, job, lambda _: plan, schedule)
+        return boost(bins, job, lambda _: plan, schedule)

@@ -4,12 +4,13 @@ Held-out rows, and training rows left out of a round, are routed while each tree
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...arrays import Floats, Ints, Mask
-from .guard import NOW, ONCE_USED, choose_columns, noise_gain, remember_cut
+from .fitted import KeptTree, keep_split
+from .guard import NOW, ONCE_USED, Guard, choose_columns, noise_gain, remember_cut
 from .histograms import fill_histogram, subtract_histogram
 from .machine import draw, entry, inner
 from .splits import (
@@ -24,14 +25,52 @@ from .splits import (
     split_gain,
     split_key,
 )
-from .training import TARGET_STEPS
+from .training import TARGET_STEPS, KernelRows
 
 # The fields of an open leaf: where its fitted rows start, the range of its other rows, its pair,
-# its depth, its best split, and which histogram is its own.
-_FIRST, _OTHER_FROM, _OTHER_TO, _TOTAL, _MASS, _DEPTH, _COLUMN, _KEY, SLOT = range(9)
+# its depth, its number in the tree, its best split, and which histogram is its own.
+_FIRST, _OTHER_FROM, _OTHER_TO, _TOTAL, _MASS, _DEPTH, _NODE, _COLUMN, _KEY, SLOT = range(10)
 # Newton's step on the log odds is unbounded in a leaf of near-certain rows.
 _LONGEST_STEP = 4.0
 _MOST_ODDS = 1e12
+
+
+class Plan(NamedTuple):
+    """How each round's tree is grown.
+
+    A ``guarded`` tree makes only the splits that noise would seldom produce (see ``guard``), and
+    takes its leaves' values from all the training rows, not only from the round's subsample.
+    """
+
+    rate: float
+    subsample: float
+    min_leaf: int
+    max_depth: int
+    max_leaves: int
+    guarded: bool = False
+
+
+class Mode(NamedTuple):
+    """Whether the loss is log loss, the weights are all one, and the best leaf is split first."""
+
+    logistic: bool
+    unit: bool
+    best_first: bool
+
+
+class Workspace(NamedTuple):
+    """The memory that the rounds work in."""
+
+    random: Ints
+    leaves: Ints
+    rows: Ints
+    spare: Ints
+    pairs: Ints
+    tally: Ints
+    histograms: Ints
+    every_code: Ints
+    goes_left: Ints
+    scores: Floats
 
 
 @inner
@@ -139,37 +178,22 @@ def _bring_best_last(leaves: Ints) -> None:
 @entry
 def add_trees(
     rounds: int,
-    codes: Ints,
-    columns: Ints,
-    start: Ints,
-    nominal: Mask,
-    target: Ints,
-    weight: Ints,
-    logistic: bool,
-    unit: bool,
-    best_first: bool,
-    rate: float,
-    subsample: float,
-    min_leaf: int,
-    max_depth: int,
-    max_leaves: int,
-    guarded: bool,
-    penalties: Floats,
-    cuts: Ints,
-    clock: Ints,
-    listed: Ints,
-    state: Ints,
-    leaves: Ints,
-    rows: Ints,
-    spare: Ints,
-    pairs: Ints,
-    tally: Ints,
-    histograms: Ints,
-    every_code: Ints,
-    goes_left: Ints,
-    scores: Floats,
+    data: KernelRows,
+    plan: Plan,
+    mode: Mode,
+    guard: Guard,
+    space: Workspace,
+    kept: KeptTree,
 ) -> None:
-    """Grow a tree for each round, and move the scores of all rows by its leaves."""
+    """Grow a tree for each round, and move the scores of all rows by its leaves.
+
+    Where ``kept`` has room, there is one round, whose tree is written into it.
+    """
+    codes, columns, start, nominal, target, weight = data
+    rate, subsample, min_leaf, max_depth, max_leaves, guarded = plan
+    logistic, unit, best_first = mode
+    penalties, cuts, clock, listed = guard
+    state, leaves, rows, spare, pairs, tally, histograms, every_code, goes_left, scores = space
     for _ in range(rounds):
         _gradients(target, weight, scores, logistic, pairs)
         noise = noise_gain(pairs, weight) if guarded else 0.0
@@ -178,7 +202,7 @@ def add_trees(
         running = histograms[leaves[0, SLOT]]
         fill_histogram(rows[:n_fitted], codes, live, start, pairs, unit, tally, running)
         end = 2 * start[live[0] + 1]
-        _set_leaf(leaves[0], (0, n_fitted, len(rows), running[end - 2], running[end - 1], 0))
+        _set_leaf(leaves[0], (0, n_fitted, len(rows), running[end - 2], running[end - 1], 0, 0))
         _search(leaves[0], running, live, start, nominal, min_leaf, penalties, cuts, noise)
         n_open = n_leaves = 1
         while n_open:
@@ -193,6 +217,8 @@ def add_trees(
                 step = _leaf_step(total, mass, also, pairs, rate, logistic)
                 _step(own, step, logistic, scores)
                 _step(others, step, logistic, scores)
+                if len(kept.values):
+                    kept.values[leaf[_NODE]] = step
                 n_open -= 1
                 continue
 
@@ -210,9 +236,19 @@ def add_trees(
             )
             middle = first + partition(own, columns[j], goes_left, spare)
             other = leaf[_OTHER_FROM] + partition(others, columns[j], goes_left, spare)
-            depth = leaf[_DEPTH] + 1
-            large = (first, leaf[_OTHER_FROM], other, left, left_mass, depth)
-            small = (middle, other, leaf[_OTHER_TO], total - left, mass - left_mass, depth)
+            depth, child = leaf[_DEPTH] + 1, 2 * n_leaves - 1
+            if len(kept.values):
+                keep_split(kept.splits[leaf[_NODE]], j, child, goes_left)
+            large = (first, leaf[_OTHER_FROM], other, left, left_mass, depth, child)
+            small = (
+                middle,
+                other,
+                leaf[_OTHER_TO],
+                total - left,
+                mass - left_mass,
+                depth,
+                child + 1,
+            )
             if 2 * (middle - first) < len(own):
                 large, small = small, large
             sibling = leaves[n_open]

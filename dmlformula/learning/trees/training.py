@@ -1,17 +1,17 @@
 """The rows of one fit, with the target and the weights as integers."""
 
-import itertools
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats, Ints, Mask
 from ...errors import LearnerError
 from ..base import Job
 from .binning import Bins
-from .jumps import sharpen
+from .fitted import KeptTree, TreeSum
+from .jumps import Edge, sharpen
 from .splits import COUNT_MASK
 
 # The target's range is cut into this many steps. That is far finer than any fit can resolve, yet
@@ -19,10 +19,19 @@ from .splits import COUNT_MASK
 TARGET_STEPS = 1 << 24
 # The bits of the weights' sum. A mass holds four more, for heavy rows that are drawn many times.
 _WEIGHT_BITS = 32
-# Probabilities stay this far from zero and one, so that their odds are finite.
-_MARGIN = 1e-9
 # Row visits after which a kernel returns to Python, where Ctrl-C is noticed.
 WORK_PER_CALL = 30_000_000
+
+
+class KernelRows(NamedTuple):
+    """The fields of ``BinnedRows`` and ``Bins`` that a kernel reads."""
+
+    codes: Ints
+    columns: Ints
+    start: Ints
+    nominal: Mask
+    target: Ints
+    weight: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +48,8 @@ class BinnedRows:
         The training weights, positive.
     low, spread : float
         The least training target and their range, in the user's units.
+    moved : list
+        The edges of bins that were moved to jumps in the target.
     """
 
     codes: Ints
@@ -46,6 +57,7 @@ class BinnedRows:
     weight: Ints
     low: float
     spread: float
+    moved: list[Edge]
 
     @classmethod
     def of(cls, bins: Bins, job: Job, target: int, train: Ints, test: Ints) -> "BinnedRows":
@@ -58,8 +70,22 @@ class BinnedRows:
         weights = np.ones(len(train)) if job.weights is None else job.weights[train]
         rows = np.concatenate([train, test])
         codes = bins.codes.take(rows, axis=0)
-        sharpen(bins, codes, rows, steps)
-        return cls(codes, steps, _integer_weights(weights), low, spread)
+        moved = sharpen(bins, codes, rows, steps)
+        return cls(codes, steps, _integer_weights(weights), low, spread, moved)
+
+    @property
+    def keeps_trees(self) -> bool:
+        """Without held-out rows to route, the splits are kept for later ones."""
+        return len(self.codes) == len(self.target)
+
+    def for_kernel(self, bins: Bins, weight: Ints) -> KernelRows:
+        """The arrays that a kernel reads."""
+        return KernelRows(self.codes, self.columns, bins.start, bins.nominal, self.target, weight)
+
+    def tree_sum(self, trees: list[KeptTree], start: float = 0.0, share: float = 1.0) -> TreeSum:
+        """start + share·(the sum of some trees), all in steps, as a model in the user's units."""
+        step = self.spread / TARGET_STEPS
+        return TreeSum(trees, self.low + start * step, share * step)
 
     @cached_property
     def columns(self) -> Ints:
@@ -83,22 +109,3 @@ def _integer_weights(weights: Floats) -> Ints:
     total = int(np.rint(relative * 2.0**_WEIGHT_BITS).astype(np.int64).sum())
     scale = 2.0 ** (2 * _WEIGHT_BITS - total.bit_length())
     return np.maximum(np.rint(relative * scale), 1).astype(np.int64)
-
-
-def predict_folds(
-    bins: Bins, job: Job, predict: Callable[[BinnedRows, int, int], Floats]
-) -> list[Floats]:
-    """Run ``predict(sample, fold, target)`` for each fit, and return what ``crossfit`` does."""
-    folds, n_targets = job.folds, job.targets.shape[1]
-    predictions = [np.empty((n, n_targets)) for n in folds.test @ folds.sizes]
-
-    def run(task: tuple[int, int]) -> None:
-        fold, target = task
-        sample = BinnedRows.of(bins, job, target, folds.train_rows(fold), folds.test_rows(fold))
-        values = predict(sample, fold, target)
-        if job.kind == "probability":
-            values = values.clip(_MARGIN, 1 - _MARGIN)
-        predictions[fold][:, target] = values
-
-    job.workers.map(run, itertools.product(job.folds.tested(), range(n_targets)))
-    return predictions

@@ -8,12 +8,14 @@ import numpy as np
 
 from ...arrays import Floats, Ints
 from ..base import Job
-from .binning import BinnedLearner, Bins
+from .binning import Bins
 from .deep import CHILD, HELD_FROM, HELD_TO, MASS, TOTAL, Limits, grow_trees
+from .fitted import LEFT_CHILD
+from .learner import BinnedLearner, Fitted, Fitter
 from .machine import entry
 from .settings import check_settings, row_limit
 from .splits import mean_of, split_gain
-from .training import BinnedRows, predict_folds
+from .training import BinnedRows
 from .validation import Loss, LossCurve, validate
 
 # The price of a split, as a share of the root's squared error: from the root alone to a full tree.
@@ -59,23 +61,23 @@ class Tree(BinnedLearner):
             min_samples_split="two share",
         )
 
-    def crossfit(self, prepared: Bins, job: Job) -> list[Floats]:
-        """Grow and prune a tree for each fold and target."""
+    def fitter(self, bins: Bins, job: Job) -> Fitter:
+        """Cross-validate the price of a split."""
 
         def trace(sample: BinnedRows, seed: int, losses: list[Loss]) -> Sequence[LossCurve]:
-            path = map(self._grow(prepared, sample), _PRICES)
+            path = (pruned.held_out for pruned in map(self._grow(bins, sample), _PRICES))
             return list(zip(*([loss(step) for loss in losses] for step in path), strict=True))
 
-        best = validate(prepared, job, _MOST_ROUNDS, trace)
+        best = validate(bins, job, _MOST_ROUNDS, trace)
 
-        def predict(sample: BinnedRows, fold: int, target: int) -> Floats:
+        def predict(sample: BinnedRows, fold: int, target: int) -> Fitted:
             step = best.get((fold, target))
-            return self._grow(prepared, sample)(_USUAL_PRICE if step is None else _PRICES[step])
+            return self._grow(bins, sample)(_USUAL_PRICE if step is None else _PRICES[step])
 
-        return predict_folds(prepared, job, predict)
+        return predict
 
-    def _grow(self, bins: Bins, sample: BinnedRows) -> Callable[[float], Floats]:
-        """Grow a whole tree, and return its held-out predictions as a function of the price."""
+    def _grow(self, bins: Bins, sample: BinnedRows) -> Callable[[float], Fitted]:
+        """Grow a whole tree, and return what prunes it at a price."""
         n = len(sample.target)
         min_leaf = row_limit(self.min_samples_leaf, n)
         min_split = max(row_limit(self.min_samples_split, n), 2 * min_leaf)
@@ -84,9 +86,13 @@ class Tree(BinnedLearner):
         root_error = float((sample.weight * np.square(sample.target - sample.mean)).sum())
         worth, steps = np.empty(len(grown.nodes)), np.empty(len(sample.codes))
 
-        def predict(price: float) -> Floats:
+        def predict(price: float) -> Fitted:
             _prune(grown.nodes, grown.held_out, price * root_error, worth, steps)
-            return sample.in_units(steps[n:])
+            if not sample.keeps_trees:
+                return Fitted(sample.in_units(steps[n:]), [])
+            tree = grown.kept()
+            tree.splits[worth <= 0, LEFT_CHILD] = 0
+            return Fitted(np.empty(0), [sample.tree_sum([tree])])
 
         return predict
 

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Floats, Ints, Mask
-from ...errors import OptionError, check_choice
+from ...errors import check_choice
 from ...estimation.engine import Run
 from ...estimation.estimate import Estimate
-from ...estimation.record import Record
+from ...estimation.record import Positions, Record
 from ...estimation.solvers import solve_linear
 from ...inference.joint import Joint
 from ...postestimation.transformed import Derived, transformed
-from ...report.markup import formatter
-from .cohorts import Staggered
+from .cells import Staggered
 
 AVERAGES = {
     "event": "by periods since treatment",
@@ -46,19 +45,15 @@ class Averages:
         )
 
     @property
-    def axes(self) -> dict[str, list[float]]:
+    def positions(self) -> Positions:
         """Where the buckets lie in a plot."""
         keys, layout = list(self._buckets()), self.layout
         if self.by == "event":
-            return {
-                "Event time": [*map(float, keys)],
-                "pre": [float(e < -layout.anticipation) for e in keys],
-            }
+            return Positions("Event time", keys, [key < -layout.anticipation for key in keys])
         if not keys or layout.periods.dtype.kind not in "iuf":
-            return {}
-        return {
-            "Cohort" if self.by == "group" else "Period": [float(layout.periods[k]) for k in keys]
-        }
+            return Positions()
+        axis = "Cohort" if self.by == "group" else "Period"
+        return Positions(axis, [float(layout.periods[key]) for key in keys])
 
     def __call__(self, cells: Estimate) -> Estimate:
         (cohort, period), buckets = self._cells(), self._buckets()
@@ -102,19 +97,14 @@ def _averaged(joint: Joint | None, weights: Floats) -> Joint | None:
 
 def aggregated(record: Record, run: Run, by: str) -> tuple[Derived, Derived]:
     """Averages of group-time effects, and their own overall average."""
-    if not isinstance(run.design.layout, Staggered):
-        raise OptionError("`aggregate` belongs to the results of `did`.")
     check_choice("by", by, AVERAGES)
     averages = Averages(run.design.layout, by)
-    record, derived = transformed(record, run, averages, AVERAGES[by], axes={})
+    record, derived = transformed(record, run, averages, AVERAGES[by], positions=Positions())
 
     def part(which: slice, **changes: Any) -> Derived:
         chosen = derived.derive(partial(Estimate.select, which=which))
         return replace(record.select(which), **changes), chosen
 
-    show = formatter(record.se[-1])
-    line = {"Overall": f"{show(record.params[-1])} (std. error {show(record.se[-1])})"}
     buckets = slice(max(1, len(record.names) - 1))
     overall = part(slice(-1, None))
-    details = {"axes": averages.axes, "facts": record.facts | line, "overall": overall[0]}
-    return part(buckets, kind="averages", **details), overall
+    return part(buckets, kind="averages", positions=averages.positions, overall=overall[0]), overall

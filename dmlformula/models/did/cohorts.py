@@ -1,7 +1,7 @@
-"""The cohorts of a staggered treatment, and the two-by-two comparisons that they allow."""
+"""Finding each unit's cohort, and the comparisons that the data allow."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,93 +21,7 @@ from ...data.periods import (
 )
 from ...errors import DataError, IdentificationError, OptionError, SmallSampleWarning, quoted
 from ...limits import MAX_CELLS, check_size
-
-NEVER = np.iinfo(np.int32).max
-"""The cohort of a unit that is not treated in any period of the data."""
-
-
-class Group(NamedTuple):
-    """Some rows, how many independent units they hold, and the first few of them."""
-
-    label: str
-    rows: Mask
-    size: int
-    head: Ints
-
-    @property
-    def is_small(self) -> bool:
-        """Whether it has too few independent units to show its own variance."""
-        return self.size < SMALL_ARM
-
-    @property
-    def can_teach(self) -> bool:
-        """Whether it has rows enough to learn from, with some outside each fold."""
-        return len(self.head) >= SMALL_ARM and self.size > 1
-
-
-class ComparisonGroup(NamedTuple):
-    """A group whose mean outcome, at the treated group's controls, enters an effect with a sign."""
-
-    group: Group
-    sign: int
-    with_treated: Mask
-
-
-class Cell(NamedTuple):
-    """One cohort's effect in one period against a base period; periods are numbered from zero."""
-
-    cohort: int
-    period: int
-    base: int
-    treated: Group
-    comparisons: list[ComparisonGroup]
-    view: str
-    """The view of the design's controls that holds those of the earlier period."""
-
-    @property
-    def own_groups(self) -> list[Group]:
-        """The cohort's rows: now and, with repeated cross-sections, in the base period."""
-        return [self.treated, *(comparison.group for comparison in self.comparisons[:-2])]
-
-    @property
-    def other_groups(self) -> list[Group]:
-        """The comparison units' rows, likewise."""
-        return [comparison.group for comparison in self.comparisons[-2:]]
-
-    @property
-    def is_small(self) -> bool:
-        """Whether the cohort has too few units here to show its own variance."""
-        return any(group.is_small for group in self.own_groups)
-
-
-@dataclass(frozen=True, eq=False)
-class Staggered:
-    """The rows of a design for difference in differences: units, or repeated cross-sections.
-
-    ``outcomes`` is (periods, units) for a panel, with zero where a unit is absent.
-    """
-
-    cohort: Ints
-    periods: pd.Index
-    anticipation: int
-    outcomes: Floats | None
-    cells: list[Cell]
-
-    def label(self, period: int) -> str:
-        """A period, or the cohort first treated in it, as it is shown."""
-        return period_label(self.periods[period])
-
-    def target(self, cell: Cell, design: Design) -> tuple[str, Floats]:
-        """What a cell compares, and its name: the change in a panel, and else the outcome."""
-        if self.outcomes is None:
-            return design.outcome, design.y
-        name = f"{design.outcome}, {self.label(cell.period)} less {self.label(cell.base)}"
-        return name, self.outcomes[cell.period] - self.outcomes[cell.base]
-
-    @property
-    def axes(self) -> dict[str, list[float]]:
-        """Which cells lie before any treatment or anticipation of it."""
-        return {"pre": [float(c.period < c.cohort - self.anticipation) for c in self.cells]}
+from .cells import NEVER, Cell, ComparisonGroup, Group, Staggered
 
 
 class _Panel(NamedTuple):
@@ -126,15 +40,15 @@ class _Panel(NamedTuple):
 def staggered(control: str, anticipation: int, base: str, given: Any, design: Design) -> Design:
     """Reduce a panel to one row a unit, and list the cells. ``given`` is the user's cohort."""
     rows = without_empty_periods(design)
-    by_period = [not varies_within(rows.panel["time"].codes, c).any() for c in rows.clusters]
-    if "unit" not in rows.panel and any(by_period):
+    by_period = [not varies_within(rows.index.panel["time"].codes, c).any() for c in rows.clusters]
+    if "unit" not in rows.index.panel and any(by_period):
         raise OptionError("`did` compares periods, so it cannot cluster by them. Cluster by group.")
-    if "unit" in rows.panel:
+    if "unit" in rows.index.panel:
         rows = by_unit_and_time(rows)
     lay_out = partial(_laid_out, control, anticipation, base, given)
     panel, layout, skipped = lay_out(rows)
     read = _rows_read(panel, layout)
-    notes = [*panel.design.notes, *_notes(panel, layout, skipped, read)]
+    notes = [*panel.design.account.notes, *_notes(panel, layout, skipped, read)]
     # Units that no cell can use would otherwise count among the clusters.
     if not (used := read.any(axis=0)).all():
         kept = panel.row[:, used]
@@ -146,17 +60,19 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
         f"variance for their errors: {quoted(small, most=12)}."
     )
     time = periods_of(design)[0]
-    return replace(
-        design,
-        layout=layout,
-        strata=crossed(panel.cohort, time)
-        if panel.outcomes is None
-        else pd.factorize(panel.cohort)[0],
-        n_used=n_used,
-        n_left_out=rows.n_left_out + rows.n - n_used,
-        notes=tuple(notes),
-        caveats=(caveat,) if small else (),
-    ).warning(*_small_comparison(design, layout, control))
+    strata = (
+        crossed(panel.cohort, time) if panel.outcomes is None else pd.factorize(panel.cohort)[0]
+    )
+    return (
+        replace(design, layout=layout, index=replace(design.index, strata=strata))
+        .accounting(
+            n_used=n_used,
+            n_left_out=rows.account.n_left_out + rows.n - n_used,
+            notes=tuple(notes),
+            caveats=(caveat,) if small else (),
+        )
+        .warning(*_small_comparison(design, layout, control))
+    )
 
 
 def _laid_out(
@@ -165,7 +81,7 @@ def _laid_out(
     """The cells of some rows, and by what they lack the names of those that cannot be had."""
     time, periods = periods_of(design)
     cohort = None if given is None else _given_cohorts(design, given, time, periods)
-    if "unit" in design.panel:
+    if "unit" in design.index.panel:
         panel = _by_unit(design, time, periods, cohort)
     else:
         assert cohort is not None
@@ -258,14 +174,14 @@ def _given_cohorts(design: Design, given: Any, time: Ints, periods: pd.Index) ->
 
 def _by_unit(design: Design, time: Ints, periods: pd.Index, given: Ints | None) -> _Panel:
     """One row a unit, with its cohort, and by period its outcomes, presence and controls."""
-    unit, d = pd.factorize(design.panel["unit"].codes)[0], design.d[:, 0]
+    unit, d = pd.factorize(design.index.panel["unit"].codes)[0], design.d[:, 0]
     same = np.append(False, np.diff(unit) == 0)
     firsts, change = np.flatnonzero(~same), np.diff(d, prepend=0.0)
     if (off := np.flatnonzero(same & (change < 0))).size:
         raise DataError(
             f"`{design.treatments[0]}` switches off in {len(set(unit[off])):,} units, such as "
-            f"`{design.panel['unit'][off[0]]}` in `{period_label(periods[time[off[0]]])}`. `did` "
-            "needs a treatment that stays on; for one that does not, see `dml.plpr`."
+            f"`{design.index.panel['unit'][off[0]]}` in `{period_label(periods[time[off[0]]])}`. "
+            "`did` needs a treatment that stays on; for one that does not, see `dml.plpr`."
         )
     if len(design.clusters) == 2 and any(np.diff(c)[same[1:]].any() for c in design.clusters):
         raise OptionError("In `did`, both ways of clustering must be constant within units.")
@@ -291,7 +207,9 @@ def _by_unit(design: Design, time: Ints, periods: pd.Index, given: Ints | None) 
         units = units.noting(
             "The weights change within units; each unit has that of its first period."
         )
-    recorded = row >= 0 if design.recorded is None else (row >= 0) & design.recorded[row]
+    recorded = (
+        row >= 0 if design.index.recorded is None else (row >= 0) & design.index.recorded[row]
+    )
     return _Panel(units, cohort, np.where(row < 0, 0.0, design.y[row]), row, recorded)
 
 

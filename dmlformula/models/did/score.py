@@ -11,15 +11,19 @@ from ...crossfit.crossfit import CrossFit
 from ...crossfit.requests import Request, mean_of, probability_of
 from ...crossfit.sample import Sample
 from ...data.design import Design
+from ...data.reading import complete_rows
 from ...errors import IdentificationError, OptionError, check_choice
 from ...estimation.estimate import Estimate
+from ...estimation.record import Estimand, Positions
 from ...estimation.solvers import solve_linear
 from ...inference.rare_events import EVENTS, unseen_variance
 from ...options import Shared, check_whole, with_shared_options
-from ...results.results import Results
 from ..model import Model, fit_model
 from ..potential import signal
-from .cohorts import Cell, ComparisonGroup, staggered
+from .cells import Cell, ComparisonGroup
+from .cohorts import staggered
+from .missing import controls_by_period
+from .results import DiDResults
 from .small_cohorts import small_cohort_covariance
 
 CONTROLS = {"never": "never-treated", "notyet": "not-yet-treated"}
@@ -138,7 +142,7 @@ def did(
     anticipation: int = 0,
     base: str = "varying",
     **options: Unpack[Shared],
-) -> Results:
+) -> DiDResults:
     """Estimate group-time effects of a treatment that stays on (Callaway and Sant'Anna 2021).
 
     ``aggregate`` turns them into an event study or one number.
@@ -179,18 +183,23 @@ def did(
             "`did` needs `unit=` for a panel, or `cohort=` for repeated cross-sections."
         )
     estimand = f"Effects on the treated against {CONTROLS[control]} units, {base} base period"
+    if anticipation:
+        estimand += f", anticipation of {anticipation}"
     model = Model(
         "did",
         "Difference in differences",
-        ("DiD", estimand + f", anticipation of {anticipation}" * bool(anticipation)),
+        Estimand("DiD", estimand),
         group_time_effects,
         ("unit", "time", "cohort", "control", "anticipation", "base"),
-        binary=("treatment",),
-        panel={"time": time} | ({} if unit is None else {"unit": unit}),
-        reserved=(cohort,),
+        roles={"treatment": "binary"},
+        index={"time": time} | ({} if unit is None else {"unit": unit}),
+        columns=(cohort,),
+        # The arms that count are the cohorts, which `staggered` checks.
+        checks=(),
         reshape=partial(staggered, control, anticipation, base, cohort),
-        by_period=unit is not None,
+        missing=complete_rows if unit is None else controls_by_period,
         with_instruments="for a treatment that needs them, use `dml.pliv` with fixed effects",
-        axes=lambda design: design.layout.axes,
+        positions=lambda design: Positions(before=design.layout.before),
+        kind="cells",
     )
     return fit_model(model, formula, data, options)

@@ -7,7 +7,7 @@ import numpy as np
 from ...arrays import Floats, Ints, Mask
 from ...data.design import Design
 from ...inference.joint import Joint
-from .cohorts import Cell
+from .cells import Cell
 
 _DF_EACH = 4
 """For joint inference a cohort borrows until it has this many degrees of freedom for each cell."""
@@ -74,7 +74,7 @@ def small_cohort_covariance(design: Design, influence: Floats) -> tuple[Floats, 
     known: dict[int, tuple[float, float]] = {}
     cells, count = layout.cells, len(layout.cells)
     shares = np.array([_shares(design, cell, known) for cell in cells])
-    cohorts, before = np.array([cell.cohort for cell in cells]), np.array(layout.axes["pre"]) == 1
+    cohorts, before = np.array([cell.cohort for cell in cells]), np.array(layout.before)
     added_covariance, lent, own_noise = np.zeros((3, count, count))
     compared_share, compared_df, kept = np.zeros(count), shares[:, 5], np.zeros(count)
     own_sums, other_sums = _sums_by_side(design, influence, cohorts)

@@ -1,0 +1,100 @@
+"""The small objects that a ``Design`` is made of, beside its arrays."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from ..arrays import Ints, Mask
+from ..errors import DMLWarning
+
+
+@dataclass(frozen=True)
+class Arms:
+    """A discrete treatment or instrument. Arm 0 is the reference; arm j is column j − 1."""
+
+    name: str
+    levels: tuple[str, ...]
+    code: Ints
+
+    def __len__(self) -> int:
+        return len(self.levels)
+
+    def rows(self, arm: int) -> Mask:
+        """Which rows are in an arm."""
+        return self.code == arm
+
+    def label(self, arm: int) -> str:
+        """An arm as it is shown, such as ``d=1``."""
+        return f"{self.name}={self.levels[arm]}"
+
+    def chance(self, arm: int) -> str:
+        """The name of an arm's propensity."""
+        return f"P({self.label(arm)}|X)"
+
+
+@dataclass(frozen=True, eq=False)
+class Variables:
+    """Which of the user's variables the design's columns come from."""
+
+    roles: dict[str, str]
+    """The variables that are the outcome, a treatment or an instrument, and which they are."""
+    of_controls: dict[str, list[str]]
+    """For each column of controls, the variables that it is made of."""
+    written: frozenset[str]
+    """The columns of controls that come from a formula, and not from the model."""
+    products: frozenset[str]
+    """The treatments and instruments that are interactions."""
+    moderators: frozenset[str]
+    """The controls that those interactions hold."""
+    shifted: dict[str, bool]
+    """The terms that read neighbouring rows, such as ``lag(y)``; true if of the outcome."""
+    weights: str
+    clusters: tuple[str, ...]
+    index: dict[str, str]
+    """The names of the unit and the time."""
+    slips: dict[str, Ints] = field(default_factory=dict)
+    """For each variable with far cells that the learners do not take as they stand, their rows."""
+
+    @property
+    def ungrouped_shift(self) -> str | None:
+        """A factor that reads neighbouring rows whatever their unit: the outcome's, if any does."""
+        found = [label for label in self.shifted if ".groupby(" not in label]
+        return max(found, key=self.shifted.__getitem__, default=None)
+
+
+@dataclass(frozen=True, eq=False)
+class RowIndex:
+    """Where the rows lie in a panel or a time series."""
+
+    panel: dict[str, pd.Categorical]
+    """The unit and time of each row, where the model takes them; dropped rows' levels stay."""
+    recorded: Mask | None = None
+    """Where a model reads the controls in some periods only, the rows that have them."""
+    lags: int | None = None
+    times: Ints | None = None
+    """For a time series, the lags of its Newey-West variance and the rows' ascending periods."""
+    strata: Ints | None = None
+    """What to stratify the folds on, if not on the discrete treatments and instruments."""
+    unit_rows: tuple[Ints, Ints] | None = None
+    """Where unit effects were removed: the user's rows that went in, sorted, and their units."""
+
+    def take(self, rows: Ints) -> "RowIndex":
+        """The index of some rows, before a model has added to it."""
+        assert self.times is None and self.strata is None
+        recorded = None if self.recorded is None else self.recorded[rows]
+        return RowIndex({role: labels[rows] for role, labels in self.panel.items()}, recorded)
+
+
+@dataclass(frozen=True)
+class Account:
+    """What became of the user's rows, and what the user must be told."""
+
+    n_missing: int
+    n_left_out: int = 0
+    """Rows without missing values that could not be used, for a reason that a note gives."""
+    n_used: int | None = None
+    """How many of the user's rows were used, where the design has other rows than those."""
+    notes: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    """Notes that a table must show too."""
+    warnings: tuple[DMLWarning, ...] = ()

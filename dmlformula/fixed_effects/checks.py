@@ -1,0 +1,56 @@
+"""What the fixed effects leave nothing of: rows, and whole variables."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Floats
+from ..data.checks.identification import check_span, check_variation
+from ..data.controls import Controls, with_columns
+from ..data.design import Design
+from ..errors import DataError, IdentificationError, quoted
+from .effects import blocks_of
+
+
+def without_singletons(design: Design) -> Design:
+    """Leave out the rows that a fixed effect fits exactly, which would count for nothing."""
+    factors, kept = design.large_factors, np.ones(design.n)
+    while factors and kept.any():
+        exact = [block.leverage(kept) > 1 - 1e-9 for block in blocks_of(factors.values(), kept)]
+        if not np.any(exact):
+            break
+        kept[np.any(exact, axis=0)] = 0
+    if (count := int(kept.sum())) == design.n:
+        return design
+    if count < 3:
+        raise DataError(f"The fixed effects {quoted(factors)} leave fewer than 3 rows to compare.")
+    rest = design.take(np.flatnonzero(kept))
+    reason = "are alone in their level of a fixed effect, and are left out"
+    if any(factor.slopes for factor in factors.values()):
+        reason = "are fitted exactly by their level's intercept and slopes, and are left out"
+    return replace(rest, x=with_columns(rest.x, {})).leaving_out(design.n - count, reason)
+
+
+def check_identified(design: Design, left: Floats, x: Floats) -> None:
+    """Refuse a variable that the fixed effects, alone or with the controls, account for.
+
+    ``left`` holds the outcome, the treatments and any instruments, and ``x`` the controls, all free
+    of the effects.
+    """
+    names = (design.outcome, *design.treatments, *design.instruments)
+    for name, before, after in zip(
+        names, (design.y, *design.d.T, *design.z.T), left.T, strict=True
+    ):
+        if after.std() < 1e-7 * before.std():
+            raise IdentificationError(
+                f"The fixed effects absorb `{name}`: it does not vary within their levels, or "
+                "varies alike in all of them."
+            )
+    d, z = np.hsplit(left[:, 1:], [len(design.treatments)])
+    for role, values, own in (
+        ("treatment", d, design.treatments),
+        ("instrument", z, design.instruments),
+    ):
+        if own:
+            check_variation(role, values, own)
+            check_span(role, values, own, Controls(x))

@@ -1,0 +1,99 @@
+"""The two-by-two comparisons that a staggered treatment is made of."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ...arrays import Floats, Ints, Mask
+from ...data.checks.sample import SMALL_ARM
+from ...data.design import Design
+from ...data.periods import period_label
+
+NEVER = np.iinfo(np.int32).max
+"""The cohort of a unit that is not treated in any period of the data."""
+
+
+class Group(NamedTuple):
+    """Some rows, how many independent units they hold, and the first few of them."""
+
+    label: str
+    rows: Mask
+    size: int
+    head: Ints
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it has too few independent units to show its own variance."""
+        return self.size < SMALL_ARM
+
+    @property
+    def can_teach(self) -> bool:
+        """Whether it has rows enough to learn from, with some outside each fold."""
+        return len(self.head) >= SMALL_ARM and self.size > 1
+
+
+class ComparisonGroup(NamedTuple):
+    """A group whose mean outcome, at the treated group's controls, enters an effect with a sign."""
+
+    group: Group
+    sign: int
+    with_treated: Mask
+
+
+class Cell(NamedTuple):
+    """One cohort's effect in one period against a base period; periods are numbered from zero."""
+
+    cohort: int
+    period: int
+    base: int
+    treated: Group
+    comparisons: list[ComparisonGroup]
+    view: str
+    """The view of the design's controls that holds those of the earlier period."""
+
+    @property
+    def own_groups(self) -> list[Group]:
+        """The cohort's rows: now and, with repeated cross-sections, in the base period."""
+        return [self.treated, *(comparison.group for comparison in self.comparisons[:-2])]
+
+    @property
+    def other_groups(self) -> list[Group]:
+        """The comparison units' rows, likewise."""
+        return [comparison.group for comparison in self.comparisons[-2:]]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the cohort has too few units here to show its own variance."""
+        return any(group.is_small for group in self.own_groups)
+
+
+@dataclass(frozen=True, eq=False)
+class Staggered:
+    """The rows of a design for difference in differences: units, or repeated cross-sections.
+
+    ``outcomes`` is (periods, units) for a panel, with zero where a unit is absent.
+    """
+
+    cohort: Ints
+    periods: pd.Index
+    anticipation: int
+    outcomes: Floats | None
+    cells: list[Cell]
+
+    def label(self, period: int) -> str:
+        """A period, or the cohort first treated in it, as it is shown."""
+        return period_label(self.periods[period])
+
+    def target(self, cell: Cell, design: Design) -> tuple[str, Floats]:
+        """What a cell compares, and its name: the change in a panel, and else the outcome."""
+        if self.outcomes is None:
+            return design.outcome, design.y
+        name = f"{design.outcome}, {self.label(cell.period)} less {self.label(cell.base)}"
+        return name, self.outcomes[cell.period] - self.outcomes[cell.base]
+
+    @property
+    def before(self) -> list[bool]:
+        """Which cells lie before any treatment or anticipation of it."""
+        return [cell.period < cell.cohort - self.anticipation for cell in self.cells]
