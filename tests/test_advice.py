@@ -141,7 +141,6 @@ FORMULAS = [
     (by_firm, SECTORS, "y ~ d | x + C(id) + {}", "s^t", "`C(s):C(t)`", "C(s):C(t)"),
     (by_firm, SECTORS, "y ~ d | x + C(id) + {}", "I(s^t)", "`C(a):C(b)`", "C(s):C(t)"),
     (plpr, SECTORS, "y ~ d | x + {}", "s^t", "`C(s):C(t)`", "C(s):C(t)"),
-    (plr, LONG, "y ~ d | x + {}", "id[t]", "C(id) + t:C(id)", "C(id) + t:C(id)"),
     (plr, FIRMS, "y ~ d | x + {}", "i.id", "write `C(id)`", "C(id)"),
     (plr, CURVED, "y ~ d | x + {}", "x^2", "`I(x**2)`", "I(x**2)"),
     (plr, CURVED, "y ~ d | x + {}", "I(x^2)", "`I(x**2)`", "I(x**2)"),
@@ -246,19 +245,16 @@ def test_a_factor_of_thin_levels_goes_from_irm_to_plr():
 
 
 @pytest.mark.parametrize("model", [by_firm, plpr], ids=["plr", "plpr"])
-def test_slopes_within_the_clusters_are_removed_by_hand(model):
-    refusal("least squares", model, "y ~ d | x + C(id) + t:C(id)", TRENDS)
-    dummies, columns = np.eye(100)[TRENDS.id], TRENDS[["y", "d", "x"]]
-    terms = np.hstack([dummies, dummies * TRENDS[["t"]].to_numpy()])
-    left = columns - terms @ np.linalg.lstsq(terms, columns, rcond=None)[0]
-    assert right(by_firm("y ~ d | x", left.assign(id=TRENDS.id)))
-    assert not near(by_firm("y ~ d | x + C(id)", TRENDS))
+def test_fixests_slopes_go_from_the_formula_to_absorb(model):
+    refusal("`absorb='id[t]'`", model, "y ~ d | x + id[t]", TRENDS)
+    assert right(model("y ~ d | x", TRENDS, absorb="id[t]"))
+    assert not near(model("y ~ d | x", TRENDS, absorb="id"))
 
 
 def test_a_panel_with_instruments_goes_from_plpr_to_pliv():
     data = FIRMS.eval("y = y + v")
-    refusal("`dml.pliv` with `C(unit) + C(time)`", plpr, "y ~ d | x | z", data)
-    assert right(pliv("y ~ d | x + C(id) + C(t) | z", data, cluster="id"))
+    refusal("`dml.pliv` with `absorb=[unit, time]`", plpr, "y ~ d | x | z", data)
+    assert right(pliv("y ~ d | x | z", data, absorb=["id", "t"], cluster="id"))
     assert not near(plpr("y ~ d | x", data))
 
 
@@ -292,10 +288,6 @@ def test_a_lag_of_the_outcome_in_a_long_panel_is_instrumented():
     first = warned("Anderson and Hsiao", by_firm, "y ~ d | x + y_lag + C(id)", data)
     result = anderson_hsiao(" ".join(first.warnings), data)
     assert right(result) and near(result)
-
-
-def test_slopes_of_many_short_units_are_warned_of():
-    warned("Remove them first", plr, "y ~ d | x + C(id) + t:C(id)", TRENDS)
 
 
 # Policies

@@ -56,7 +56,7 @@ def test_fixed_effects_alone_give_the_within_estimator(weights):
     assert abs(ours.params["d"] - peer.params["d"]) < 0.05 * peer.bse["d"]
     assert ours.bse["d"] == pytest.approx(peer.bse["d"], rel=0.05)
     count = (GAPPY.firm.value_counts() > 1).sum()
-    assert f"Fixed effects:  C(firm) ({count} levels), C(year) (4 levels)" in str(ours)
+    assert f"Fixed effects:  firm ({count} levels), year (4 levels)" in str(ours)
 
 
 def test_effects_within_the_clusters_give_the_clustered_within_estimator():
@@ -133,10 +133,9 @@ def test_a_benchmark_may_leave_out_the_fixed_effects():
 @pytest.mark.parametrize(
     ("call", "formula", "message"),
     [
-        (dml.plr, "y ~ d | C(firm) + year:C(firm)", "`year:C.firm.` lie within single clusters"),
-        (dml.plr, "y ~ d | year:C(firm)", "`year:C.firm.` lie within single clusters"),
+        (dml.irm, "y ~ I(d > 0) | year:C(firm)", "`year:C.firm.` lie within single clusters"),
         (dml.irm, "y ~ I(d > 0) | C(firm)", "`dml.plr` or `dml.pliv`, which remove them exactly"),
-        (dml.plr, "y ~ w | x + C(firm)", "determine the treatment `w`"),
+        (dml.plr, "y ~ w | x + C(firm)", "fixed effects absorb `w`"),
     ],
 )
 def test_what_cannot_be_absorbed_is_refused(call, formula, message):

@@ -213,7 +213,6 @@ def test_in_a_long_panel_the_lag_does_little_harm():
     assert abs(result.params["d"] - 1) < 3 * result.bse["d"]
 
 
-@pytest.mark.xfail(raises=dml.IdentificationError, strict=True, reason="slopes are not absorbed")
 def test_unit_trends_within_the_clusters_are_least_squares():
     ols = smf.ols("y ~ d + C(state) + year:C(state)", STATES).fit()
     result = dml.plr("y ~ d | C(state) + year:C(state)", STATES, cluster="state", **QUICK)

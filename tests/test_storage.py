@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -43,14 +45,36 @@ def test_a_file_of_version_one_opens():
     assert "nearc2, nearc4" in str(loaded.summary())
 
 
-@pytest.mark.parametrize(("file", "by"), [("version-1-event", "event"), ("version-2", "group")])
+PRINTED = json.loads(STORED.with_name("printed-by-version-1.json").read_text())
+
+
+@pytest.mark.parametrize("kind", PRINTED)
+def test_every_kind_of_result_of_version_one_prints_what_it_did(kind, tmp_path):
+    def words(text):
+        # Since then, R² is spelled out and a fixed effect goes by its plain name.
+        text = re.sub(r"C\((\w)\) \(", r"\1 (", text.replace("R²", "R-squared"))
+        return sorted(re.sub("[-=]{5,}", "", text).split())
+
+    then, loaded = PRINTED[kind], dml.load(STORED.with_stem(f"version-1-{kind}"))
+    loaded.save(tmp_path / "again.json")
+    for result in (loaded, dml.load(tmp_path / "again.json")):
+        assert (result.params.tolist(), result.bse.tolist()) == (then["params"], then["bse"])
+        assert words(str(result.summary())) == words("\n".join(then["summary"]))
+        assert not Counter(words("\n".join(then["table"]))) - Counter(words(str(dml.table(result))))
+        assert hasattr(result, "first_stage") == (kind in ("pliv", "iivm"))
+        assert hasattr(result, "aggregate") == (kind == "did")
+
+
+@pytest.mark.parametrize(
+    ("file", "by"), [("version-1-event", "event"), ("version-2", "group"), ("version-3", "group")]
+)
 def test_saved_averages_open(file, by):
     loaded = dml.load(STORED.with_stem(file))
     cells = dml.did(loaded.model.formula, dml.datasets.load_castle(), unit="sid", time="year")
     again = cells.aggregate(by)
     np.testing.assert_allclose(loaded.summary_frame(), again.summary_frame())
     assert "Overall" in str(loaded)
-    if file == "version-2":
+    if file != "version-1-event":
         np.testing.assert_allclose(loaded.overall.summary_frame(), again.overall.summary_frame())
         np.testing.assert_allclose(loaded.conf_int(joint=True), again.conf_int(joint=True))
         assert loaded.equality_test().pvalue == pytest.approx(again.equality_test().pvalue)

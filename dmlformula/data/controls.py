@@ -62,7 +62,7 @@ class Controls:
             self.sparse[:, np.flatnonzero(rest)] if self.sparse is not None and rest.any() else None
         )
         names = tuple(name for name, kept in zip(self.names, columns, strict=True) if kept)
-        return Controls(np.asfortranarray(self.dense[:, dense]), sparse, names)
+        return Controls(self.dense.T[dense].T, sparse, names)
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """Build something from the controls once, for all the learners that ask by this key."""

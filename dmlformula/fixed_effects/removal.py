@@ -64,7 +64,8 @@ def with_fixed_effects(original: Design) -> Design:
         check_identified(design, roles, left)
         demeaned = {name + DEMEANED: made_of[name] for name in others.names[: left.shape[1]]}
         # Dummies alone have nothing left to teach, and the estimate is then least squares.
-        shown = without_columns(x, dummies_of(large.values())) if others.names else others
+        has_small = others.names and len(factors) > len(large)
+        shown = without_columns(x, dummies_of(large.values())) if has_small else others
         within[formula] = with_columns(shown, dict(zip(demeaned, left.T, strict=True)))
         made_of |= demeaned
     scale = inflation(effects.blocks, design)

@@ -71,9 +71,9 @@ class Encoder:
         """The columns on the rows that have all their variables, and which rows those are."""
         if label := self._depends_on_other_rows:
             raise DataError(
-                f"`{label}` cannot be carried to new data, as it depends on other rows, like "
-                "`x - x.mean()` and `pd.qcut`; `center`, `scale`, `bs` and `cr` remember what they "
-                "need."
+                f"`{label}` cannot be carried to new data, as it depends on the whole sample, "
+                "like `x - x.mean()` and `pd.qcut`; `center`, `scale`, `bs` and `cr` remember what "
+                "they need."
             )
         terms = self._resolved(source)
         present = present_rows(len(source), terms.columns(self._terms))

@@ -223,7 +223,7 @@ class PredictsNan(DummyRegressor):
         ({"weights": pd.Series(1.0, ROW + 1)}, "index of `weights`"),
         ({"cluster": "agee"}, "Did you mean `age`"),
         ({"cluster": ROW % 2}, "needs at least 3"),
-        ({"cluster": "g", "x": "x1 + x1:g"}, "`x1:g` lie within single clusters"),
+        ({"absorb": "agee"}, "Did you mean `age`|cannot remove fixed effects"),
         ({"cluster": ["g", "age", "x1"]}, "one or two"),
         ({"cluster": ROW % 50, "folds": ROW % 4}, "cuts through clusters"),
         ({"folds": 5}, "n_folds=5"),
@@ -320,7 +320,6 @@ resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
 for formula, data in [
     ("x0 ~ x1 | (.)**3", wide),
     ("x0 ~ x1 | (.)*(.)*(.)", wide),
-    ("x0 ~ x1 | C(a):C(b)", long),
     ("x0 ~ C(a) | x", long),
     ("x0 ~ x1 | poly(x, 30):poly(a, 30):poly(b, 30)", long),
 ]:
@@ -328,6 +327,10 @@ for formula, data in [
         dml.plr(formula, data)
     except dml.DataError as error:
         print(error)
+try:
+    dml.irm("x0 ~ I(x1 > 0) | C(a):C(b)", long)
+except dml.DataError as error:
+    print(error)
 """
 
 

@@ -72,16 +72,23 @@ def test_an_exogenous_treatment_may_be_its_own_instrument():
     assert (abs(result.params - [1, 0.5]) < 3 * result.bse).all()
 
 
-def test_a_factor_with_many_levels_is_kept_sparse_and_gives_the_dense_result(monkeypatch):
+def test_a_factor_with_many_levels_is_kept_sparse_and_gives_the_dense_result(monkeypatch, quiet):
     data = survey(3000).assign(firm=np.arange(3000) % 150)
-    options = {"x": "x1 + C(firm)", "folds": np.arange(3000) // 150 % 5}
+    folds = np.arange(3000) // 150 % 5
+
+    def robinson(design, fit):
+        y_hat, d_hat = fit(dml.mean_of("outcome", design.y), dml.mean_of("treatment", design.d))
+        return dml.solve_linear(design.y - y_hat, design.d - d_hat, design.d - d_hat)
+
     sparse = [
-        fit("plr", data, learner=learner, **options) for learner in ("linear", LinearRegression())
+        dml.estimate(robinson, "y ~ d | x1 + C(firm)", data, learner=learner, folds=folds)
+        for learner in ("linear", LinearRegression())
     ]
     assert sparse[0]._run.design.x.sparse.shape == (3000, 149)
     monkeypatch.setattr("dmlformula.formula.matrix.SPARSE_FROM", 1000)
+    dense = dml.estimate(robinson, "y ~ d | x1 + C(firm)", data, learner="linear", folds=folds)
     for result in sparse:
-        assert_same(result, fit("plr", data, **options), 1e-4)
+        assert_same(result, dense, 1e-4)
 
 
 @every_model

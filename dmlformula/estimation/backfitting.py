@@ -1,0 +1,83 @@
+"""Learning a function of the controls beside fixed effects, which are then removed exactly."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Floats, Mask, spread_rows
+from ..crossfit.crossfit import CrossFit
+from ..crossfit.requests import Request
+from ..data.design import WITHIN
+from ..fixed_effects.effects import Effects
+from ..fixed_effects.removal import DEMEANED
+from ..learning.composite import NEGLIGIBLE
+
+_ROWS_IN_LEVELS = 100_000
+"""Without dummies to show, learning in levels helps only where the rows are too few to learn the
+demeaned targets well. Beyond this many it would add time and no accuracy."""
+
+
+def net_of_effects(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
+    """Each target less its held-out prediction, and less what that leaves of any fixed effects.
+
+    Strong effects drown what a learner needs, the variation within their levels. So the demeaned
+    targets are learned too, and the two residuals are mixed by their squared error.
+    """
+    design, effects, mean = fit.design, fit.design.effects, fit.sample.mean
+    learned = [r for r in requests if design.has_view(WITHIN) and not fit.is_known(r.role)]
+    some = _rows_in_levels(fit) if learned else None
+    fitted = fit.each(replace(r, rows=some) if r in learned else r for r in requests)
+    errors = [request.target - values for request, values in zip(requests, fitted, strict=True)]
+    if effects is None:
+        return errors
+    left = dict(zip(requests, effects.absorb_each(errors), strict=True))
+    for request, other in zip(learned, _within(fit, effects, learned), strict=True):
+        gap = other - left[request]
+        share = np.clip(-mean(left[request] * gap) / (mean(gap**2) + 1e-300), 0, 1)
+        left[request] += share * gap
+        for name, weight in zip(fit.names(request), np.atleast_1d(share), strict=True):
+            weights = {name: 1 - weight, name + DEMEANED: weight}
+            fit.negligible.update(key for key, x in weights.items() if x < NEGLIGIBLE)
+    return list(left.values())
+
+
+def _rows_in_levels(fit: CrossFit) -> Mask | None:
+    design = fit.design
+    if design.n <= _ROWS_IN_LEVELS or design.x.names != design.controls(WITHIN).names:
+        return None
+    fit.notes.append(f"The variables in levels are learned from {_ROWS_IN_LEVELS:,} of the rows.")
+    return np.bincount(spread_rows(design.n, _ROWS_IN_LEVELS), minlength=design.n) > 0
+
+
+def _within(fit: CrossFit, effects: Effects, requests: Sequence[Request]) -> list[Floats]:
+    """The residuals of the demeaned targets.
+
+    With 1/h rows a level, demeaning hides a share h of each row's nonlinear part. The levels' means
+    of the predictions then hold h of that part's variance, shrunk by 1 − h. If the product of two
+    such errors exceeds a tenth of a standard error, those means are put back, unshrunk, and the
+    targets are learned once more. Further passes gain nothing.
+    """
+    design, mean = fit.design, fit.sample.mean
+    demeaned = effects.absorb_each([request.target for request in requests])
+    if not requests or not any(x.names for x in design.by_formula(WITHIN).values()):
+        return demeaned
+    names = [[name + DEMEANED for name in fit.names(request)] for request in requests]
+
+    def learn(targets: list[Floats]) -> tuple[list[Floats], list[Floats]]:
+        """The residuals, and the part of the predictions that the effects account for."""
+        fitted = fit.each(
+            replace(request, target=target, name=name, view=WITHIN, meanings=[None] * len(name))
+            for request, target, name in zip(requests, targets, names, strict=True)
+        )
+        within = effects.absorb_each(fitted)
+        return list(map(np.subtract, demeaned, within)), list(map(np.subtract, fitted, within))
+
+    shown, hidden = len(fit.nuisances), min(effects.rank / design.n, 0.5)
+    left, means = learn(demeaned)
+    bias = np.sqrt(design.n) * hidden
+    if all(np.all(bias * mean(m**2) <= 0.1 * mean(u**2)) for m, u in zip(means, left, strict=True)):
+        return left
+    del fit.nuisances[shown:]
+    fit.notes.append("The controls enter nonlinearly, so the demeaned variables are learned twice.")
+    return learn([own + m / (1 - hidden) for own, m in zip(demeaned, means, strict=True)])[0]
