@@ -18,8 +18,11 @@ CONTROLS = "x1 + x2 + x3 + x4 + x5"
 EFFECTS = "worker + firm + year"
 
 
-def employment(rows, seed=0):
-    """The effect of d is 0.5. Workers, firms and years each move x1, d and y."""
+def employment(rows, curved=False, seed=0):
+    """The effect of d is 0.5. Workers, firms and years each move x1, d and y.
+
+    With ``curved``, two controls confound nonlinearly too.
+    """
     rng = np.random.default_rng(seed)
     workers, firms = rows // YEARS, rows // 100
     moves = (rng.random((workers, YEARS)) < 0.1) * rng.choice(
@@ -30,6 +33,7 @@ def employment(rows, seed=0):
     effect = rng.standard_normal(workers)[worker] + rng.standard_normal(firms)[firm] + 0.1 * year
     x = rng.standard_normal((5, rows))
     x[0] += 0.5 * effect
+    effect += curved * (np.sin(2 * x[3]) + 0.5 * x[4] ** 2)
     d = effect + x[0] - 0.5 * x[1] + rng.standard_normal(rows)
     y = 0.5 * d + effect + x[0] + x[2] + rng.standard_normal(rows)
     controls = {f"x{j + 1}": column for j, column in enumerate(x)}
@@ -55,7 +59,7 @@ JOBS = {
 }
 
 
-def measure(job, data, repeats=3):
+def measure(job, data, repeats):
     """The estimate, its error, the least of some times, and the peak of Python's memory."""
     tracemalloc.start()
     estimate, se = job(data)
@@ -73,6 +77,9 @@ if __name__ == "__main__":
     for job in JOBS.values():
         job(employment(30_000))
     for rows in (100_000, 1_000_000):
-        data = employment(rows)
-        found = pd.DataFrame({name: measure(job, data) for name, job in JOBS.items()})
-        print(f"{rows:,} rows", found.T.to_string(), sep="\n")
+        data, curved, found = employment(rows), employment(rows, curved=True), {}
+        for name, job in JOBS.items():
+            found[name] = measure(job, data, 1 if "default" in name else 5)
+            if "default" in name:
+                found[f"{name}, curved"] = measure(job, curved, 1)
+        print(f"{rows:,} rows", pd.DataFrame(found).T.to_string(), sep="\n", flush=True)

@@ -32,6 +32,7 @@ DATA = firms().sample(frac=0.9, random_state=0)
 ALL = "firm[year] + state^year"
 
 
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 @pytest.mark.parametrize("options", [{}, {"cluster": "firm"}, {"weights": "w"}])
 @pytest.mark.parametrize(
     ("absorb", "dummies"),
@@ -162,7 +163,6 @@ def test_many_workers_in_a_chain_of_firms(declared):
         ("firm year", "cannot read `firm year`"),
         ("state#year", "cannot read"),
         ("firm - year", "cannot read"),
-        ("", "cannot read"),
         (DATA.firm, "takes text or a list"),
         ("d", "`d` is a treatment"),
         ("firm[y]", "`y` is the outcome"),

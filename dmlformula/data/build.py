@@ -16,7 +16,7 @@ from ..formula.windows import check_windows
 from ..frames.columns import Rows
 from .controls import controls_from
 from .design import Design
-from .factors import MOST_DUMMIES, Grouping, grouping_of, with_large_marked
+from .factors import MOST_DUMMIES, Grouping, grouping_of, lies_within, with_large_marked
 from .parts import Account, RowIndex, Variables
 from .reading import Call, Reading
 from .requirements import Requirements
@@ -54,7 +54,7 @@ def build_design(call: Call, needs: Requirements) -> Design:
     )
     values = {label: in_text_order(value) for label, value in values.items()}
     factors = _factors(reading, values, clusters)
-    unseen = _without_dummies(factors, panel) if needs.absorbs else set()
+    unseen = _without_dummies(factors, panel, clusters) if needs.absorbs else set()
     seen = [[term for term in part if term_label(term) not in unseen] for part in reading.controls]
     matrices = [
         build_matrix("controls", part, values, len(kept), allow_sparse=True) for part in seen
@@ -107,14 +107,21 @@ def _factors(
     return with_large_marked(factors, set(map(term_label, reading.absorbed)), clusters)
 
 
-def _without_dummies(factors: dict[str, Grouping], panel: dict[str, pd.Categorical]) -> set[str]:
-    """The fixed effects that never become columns."""
-    unit = panel["unit"].codes if "unit" in panel else None
-    return {
-        label
-        for label, factor in factors.items()
-        if factor.n_levels > MOST_DUMMIES and (unit is None or factor.adds_to(unit))
-    }
+def _without_dummies(
+    factors: dict[str, Grouping], panel: dict[str, pd.Categorical], clusters: Sequence[Ints]
+) -> set[str]:
+    """The large factors, if no learner could make use of their dummies.
+
+    Folds keep clusters whole, so the dummies of a factor within them could teach nothing.
+    """
+    large = {label: factor for label, factor in factors.items() if factor.why_large}
+    if "unit" in panel:
+        return {label for label, factor in large.items() if factor.adds_to(panel["unit"].codes)}
+    useless = any(
+        factor.n_levels > MOST_DUMMIES or any(lies_within(factor.codes, c) for c in clusters)
+        for factor in large.values()
+    )
+    return set(large) if useless else set()
 
 
 def _variables(reading: Reading, term_of: dict[str, Term], products: frozenset[str]) -> Variables:

@@ -13,9 +13,9 @@ from ..fixed_effects.effects import Effects
 from ..fixed_effects.removal import DEMEANED
 from ..learning.composite import NEGLIGIBLE
 
-_ROWS_IN_LEVELS = 100_000
-"""Without dummies to show, learning in levels helps only where the rows are too few to learn the
-demeaned targets well. Beyond this many it would add time and no accuracy."""
+_PLENTY = 100_000
+"""So many rows are enough to learn the demeaned targets well. Beyond them, learning in levels helps
+only if there are dummies to show, and a first pass that is to be repeated needs no more."""
 
 
 def net_of_effects(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
@@ -26,28 +26,23 @@ def net_of_effects(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
     """
     design, effects, mean = fit.design, fit.design.effects, fit.sample.mean
     learned = [r for r in requests if design.has_view(WITHIN) and not fit.is_known(r.role)]
-    some = _rows_in_levels(fit) if learned else None
-    fitted = fit.each(replace(r, rows=some) if r in learned else r for r in requests)
-    errors = [request.target - values for request, values in zip(requests, fitted, strict=True)]
+    plenty = learned and design.n > _PLENTY and design.x.names == design.controls(WITHIN).names
+    in_levels = [r for r in requests if not (plenty and r in learned)]
+    errors = [r.target - values for r, values in zip(in_levels, fit.each(in_levels), strict=True)]
     if effects is None:
         return errors
-    left = dict(zip(requests, effects.absorb_each(errors), strict=True))
+    left = dict(zip(in_levels, effects.absorb_each(errors), strict=True))
     for request, other in zip(learned, _within(fit, effects, learned), strict=True):
+        if request not in left:
+            left[request] = other
+            continue
         gap = other - left[request]
         share = np.clip(-mean(left[request] * gap) / (mean(gap**2) + 1e-300), 0, 1)
         left[request] += share * gap
         for name, weight in zip(fit.names(request), np.atleast_1d(share), strict=True):
             weights = {name: 1 - weight, name + DEMEANED: weight}
             fit.negligible.update(key for key, x in weights.items() if x < NEGLIGIBLE)
-    return list(left.values())
-
-
-def _rows_in_levels(fit: CrossFit) -> Mask | None:
-    design = fit.design
-    if design.n <= _ROWS_IN_LEVELS or design.x.names != design.controls(WITHIN).names:
-        return None
-    fit.notes.append(f"The variables in levels are learned from {_ROWS_IN_LEVELS:,} of the rows.")
-    return np.bincount(spread_rows(design.n, _ROWS_IN_LEVELS), minlength=design.n) > 0
+    return [left[request] for request in requests]
 
 
 def _within(fit: CrossFit, effects: Effects, requests: Sequence[Request]) -> list[Floats]:
@@ -64,20 +59,35 @@ def _within(fit: CrossFit, effects: Effects, requests: Sequence[Request]) -> lis
         return demeaned
     names = [[name + DEMEANED for name in fit.names(request)] for request in requests]
 
-    def learn(targets: list[Floats]) -> tuple[list[Floats], list[Floats]]:
+    def learn(targets: list[Floats], rows: Mask | None = None) -> tuple[list[Floats], list[Floats]]:
         """The residuals, and the part of the predictions that the effects account for."""
         fitted = fit.each(
-            replace(request, target=target, name=name, view=WITHIN, meanings=[None] * len(name))
+            replace(
+                request,
+                target=target,
+                rows=rows,
+                name=name,
+                view=WITHIN,
+                meanings=[None] * len(name),
+            )
             for request, target, name in zip(requests, targets, names, strict=True)
         )
         within = effects.absorb_each(fitted)
         return list(map(np.subtract, demeaned, within)), list(map(np.subtract, fitted, within))
 
     shown, hidden = len(fit.nuisances), min(effects.rank / design.n, 0.5)
-    left, means = learn(demeaned)
-    bias = np.sqrt(design.n) * hidden
-    if all(np.all(bias * mean(m**2) <= 0.1 * mean(u**2)) for m, u in zip(means, left, strict=True)):
-        return left
+    if design.n > _PLENTY:
+        means = learn(
+            demeaned, np.bincount(spread_rows(design.n, _PLENTY), minlength=design.n) > 0
+        )[1]
+        note = f"The demeaned variables are learned twice, the first time from {_PLENTY:,} rows."
+    else:
+        (left, means), scale = learn(demeaned), np.sqrt(design.n) * hidden
+        if all(
+            np.all(scale * mean(m**2) <= 0.1 * mean(u**2)) for m, u in zip(means, left, strict=True)
+        ):
+            return left
+        note = "The controls enter nonlinearly, so the demeaned variables are learned twice."
+    fit.notes.append(note)
     del fit.nuisances[shown:]
-    fit.notes.append("The controls enter nonlinearly, so the demeaned variables are learned twice.")
     return learn([own + m / (1 - hidden) for own, m in zip(demeaned, means, strict=True)])[0]

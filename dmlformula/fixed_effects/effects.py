@@ -16,6 +16,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from ..arrays import Floats, Ints, varies_within
 from ..data.factors import Grouping
 from ..errors import IdentificationError
+from ..limits import check_size
 from ..runtime.workers import Workers, current_workers, stop_if_cancelled
 
 # Shares of a column's length: the error left in the normal equations, and what is only rounding.
@@ -70,7 +71,7 @@ class Effects:
     """The fixed effects of some factors. They always include a constant."""
 
     def __init__(self, factors: Sequence[Grouping], weights: Floats | None) -> None:
-        n = len(factors[0].codes)
+        n, has_slopes = len(factors[0].codes), any(factor.slopes for factor in factors)
         self.weights = np.ones(n) if weights is None else weights
         if all(factor.slopes for factor in factors):
             factors = [*factors, Grouping(np.zeros(n, dtype=np.intp), "", {})]
@@ -86,7 +87,8 @@ class Effects:
                 positions.append((block.codes + width).astype(np.int32))
                 values.append(column)
                 width += count
-        starts = np.arange(n + 1) * len(values)
+        check_size("fixed effects", n, len(values), n * len(values))
+        starts = np.arange(n + 1, dtype=np.int32) * len(values)
         entries = np.column_stack(values).ravel(), np.column_stack(positions).ravel(), starts
         self._columns = sparse.csr_array(entries, shape=(n, width))
         half = sparse.eye_array(width, format="csr") / 2
@@ -95,7 +97,7 @@ class Effects:
             half += sparse.csr_array((products, (positions[i], positions[j])), shape=half.shape)
         self._gram = half + half.T
         self._links = [_Link(*pair, self.weights) for pair in combinations(intercepts, 2)]
-        filled = np.count_nonzero(np.bincount(self._columns.indices, self._columns.data != 0))
+        filled = np.count_nonzero(self._columns.power(2).sum(axis=0)) if has_slopes else width
         # Less if the levels fall into sets that no row links.
         self.rank = int(filled) - sum(block.has_intercept for block in self.blocks) + 1
 

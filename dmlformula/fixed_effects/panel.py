@@ -14,7 +14,7 @@ from ..errors import DataError
 from .checks import check_identified
 from .effects import Effects, blocks_of
 from .lagged_outcome import check_lagged_outcome, lagged_outcome_error
-from .removal import Absorbed, dummies_of, inflation, levels_of, with_fixed_effects, without_columns
+from .removal import Absorbed, inflation, levels_of, with_fixed_effects
 from .views import SHOWN, Views
 
 _UNEVEN = "The periods are unevenly spaced; each is compared with the one before it in the data."
@@ -50,10 +50,7 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     shown = (
         (*SHOWN[approach], Views.demeaned_change) if differenced and further else SHOWN[approach]
     )
-    extended = {
-        formula: views.side_by_side(shown, without_columns(x, dummies_of(large)))
-        for formula, x in levels.by_formula().items()
-    }
+    extended = {formula: views.side_by_side(shown, x) for formula, x in levels.by_formula().items()}
     design = design.with_view("", extended)
     if approach == "cre" or further:
         design = design.with_view(WITHIN, extended)

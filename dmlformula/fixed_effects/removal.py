@@ -14,7 +14,7 @@ from ..arrays import Floats, varies_within
 from ..data.checks.cells import set_by_levels
 from ..data.controls import Controls, with_columns
 from ..data.design import WITHIN, Design
-from ..data.factors import DECLARED, Grouping, lies_within
+from ..data.factors import DECLARED, Grouping
 from .checks import check_identified
 from .effects import Block, Effects
 from .lagged_outcome import check_lagged_outcome
@@ -74,11 +74,7 @@ def with_fixed_effects(original: Design) -> Design:
         variables=replace(design.variables, of_controls=made_of),
         absorbed=Absorbed(effects, scale, levels_of(factors), original, with_fixed_effects),
     )
-    # Folds keep clusters whole, so the dummies of a factor within them could teach nothing.
-    has_no_dummies = any(
-        not factor.columns or any(lies_within(factor.codes, c) for c in design.clusters)
-        for factor in large.values()
-    )
+    has_no_dummies = not dummies_of(large.values())
     if has_no_dummies or not any(x.names for x in within.values()) or set_by_levels(design):
         return design.with_view("", within)
     return design
