@@ -179,6 +179,17 @@ def fixed_effects(strength, rng):
     return draw
 
 
+def unit_trends(rng):
+    """The smooth design on 150 units with 6 periods and a trend each, clustered by unit."""
+    unit, time = np.divmod(np.arange(900), 6)
+    level, trend = rng.standard_normal((2, 150))[:, unit]
+    own, x = level + 0.5 * trend * time, normal(rng, 900, p=5) + 0.3 * level
+    m, g = _smooth(x)
+    draw = partially_linear(rng, x, m + own, g + own, unit=unit, time=time)
+    draw.options = {"n_rep": 1, "absorb": "unit[time] + time", "cluster": "unit"}
+    return draw
+
+
 def interactive_levels(rng):
     """The ATE with 150 levels of 20 rows, which `irm` leaves to the learners."""
     level, x = rng.integers(150, size=3000), normal(rng, 3000, 3)
@@ -275,6 +286,7 @@ DESIGNS = {
     "mixed": mixed,
     "weak-effects": partial(fixed_effects, 0.4),
     "strong-effects": partial(fixed_effects, 3.0),
+    "unit-trends": unit_trends,
     "irm-levels": interactive_levels,
     "threshold": threshold,
 }

@@ -10,6 +10,7 @@ from support import assert_same
 
 import dmlformula as dml
 from dmlformula.data.factors import Grouping
+from dmlformula.fixed_effects.blocks import blocks_of
 from dmlformula.fixed_effects.effects import Effects
 
 QUICK = {"learner": "linear", "n_rep": 1}
@@ -44,6 +45,9 @@ ALL = "firm[year] + state^year"
         ("firm[[t]]", "t:C(firm)"),
         ("firm + state[year]", "C(firm) + t:C(state)"),
         ("firm[t, t**2]", "C(firm) + t:C(firm) + I(t**2):C(firm)"),
+        ("firm[year, year**2, year**3]", "C(firm)*(t + I(t**2) + I(t**3))"),
+        ("firm[I(t + 1.7e12)]", "C(firm)*t"),
+        ("(state^year)[[x]]", "x:C(state):C(t)"),
         ("state^year[x]", "C(state):C(t) + x:C(state):C(t)"),
     ],
 )
@@ -82,7 +86,7 @@ def test_any_intercepts_and_slopes_are_removed_exactly(terms, seed):
     dummies, root = np.hstack(columns), np.sqrt(w)
     coefs = np.linalg.lstsq(dummies * root[:, None], values * root, rcond=1e-10)[0]
     np.testing.assert_allclose(
-        Effects(factors, w).absorb(values), values - dummies @ coefs, atol=1e-6
+        Effects(blocks_of(factors, w), w).absorb(values), values - dummies @ coefs, atol=1e-6
     )
 
 
@@ -106,6 +110,39 @@ def test_a_panel_takes_further_effects(approach):
     keys = {"unit": "firm", "time": "year", "approach": approach, "n_rep": 1}
     right, wrong = (dml.plpr("y ~ d | x", firms(400), absorb=x, **keys) for x in (ALL, None))
     assert abs(right.params["d"] - 0.5) < 3 * right.bse["d"] < abs(wrong.params["d"] - 0.5)
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+@pytest.mark.parametrize(("periods", "slope"), [(2, ""), (3, ""), (4, "[t]")])
+def test_pairs_that_no_row_links_take_their_own_degrees_of_freedom(periods, slope):
+    data = firms(120, periods).assign(pair=lambda f: f.firm // 2)
+    ours = dml.plr("y ~ d | 1", data, absorb=f"firm{slope} + pair^t")
+    dummies = "C(firm)*t" if slope else "C(firm)"
+    peer = smf.ols(f"y ~ d + {dummies} + C(pair):C(t)", data).fit()
+    assert ours.bse["d"] == pytest.approx(peer.HC2_se["d"], rel=0.03)
+
+
+@pytest.mark.parametrize("absorb", ["boss", "boss[x]", "boss + firm[t]"])
+@pytest.mark.parametrize("share", [0.01, 0.3])
+def test_first_differences_remove_the_changes_in_a_factors_effects(absorb, share):
+    rng, data = np.random.default_rng(1), firms(400, 4)
+    moved = rng.random(1600) < share
+    data["boss"] = np.where(moved, rng.integers(110, size=1600), data.firm % 110)
+    ours = dml.plpr("y ~ d | 1", data, unit="firm", time="t", absorb=absorb)
+    bosses = np.eye(110)[data.boss]
+    columns = [data[["y", "d"]], np.eye(4)[data.t], bosses]
+    if absorb != "boss":
+        levels, slope = (bosses, data.x) if "x" in absorb else (np.eye(400)[data.firm], data.t)
+        columns.append(levels * slope.to_numpy()[:, None])
+    changes = np.diff(np.hstack(columns), axis=0)[data.t[1:] > 0]
+    left = (
+        changes[:, :2]
+        - changes[:, 2:] @ np.linalg.lstsq(changes[:, 2:], changes[:, :2], rcond=1e-10)[0]
+    )
+    peer = smf.ols("y ~ d - 1", pd.DataFrame(left, columns=["y", "d"]))
+    peer = peer.fit(cov_type="cluster", cov_kwds={"groups": data.firm[data.t > 0]})
+    assert ours.params["d"] == pytest.approx(peer.params["d"], rel=1e-7)
+    assert 0.95 < ours.bse["d"] / peer.bse["d"] < 1.2
 
 
 def test_instruments_groups_and_benchmarks():
@@ -167,7 +204,9 @@ def test_many_workers_in_a_chain_of_firms(declared):
         ("d", "`d` is a treatment"),
         ("firm[y]", "`y` is the outcome"),
         ("firm[C(state)]", "must be a number"),
-        ("firm^year", "fewer than 3 rows"),
+        ("firm^year", r"`firm\^year` leave fewer than 3 rows"),
+        ("firm[t, t^2]", "not a power"),
+        ("firm[I(t^2)]", "not a power"),
     ],
 )
 def test_what_cannot_be_absorbed(absorb, message):

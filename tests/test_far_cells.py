@@ -77,7 +77,7 @@ def test_a_far_value_that_the_row_bears_out_stays(far, power, monkeypatch, quiet
     data = {"y": 2 * x**power + v + u, "d": x + v, "x": x}
     result = dml.plr("y ~ d | x", data, n_rep=1)
     assert "`x` is" not in str(result)
-    monkeypatch.setattr("dmlformula.data.checks.far_cells.find_far", lambda *_: {})
+    monkeypatch.setattr("dmlformula.data.checks.outliers.find_far", lambda *_: {})
     assert_same(result, dml.plr("y ~ d | x", data, n_rep=1), 0)
 
 

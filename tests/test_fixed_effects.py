@@ -12,6 +12,7 @@ from support import assert_same
 
 import dmlformula as dml
 from dmlformula.data.factors import Grouping
+from dmlformula.fixed_effects.blocks import blocks_of
 from dmlformula.fixed_effects.effects import Effects
 
 
@@ -42,9 +43,7 @@ def test_absorbing_is_least_squares_on_the_dummies(sizes, seed, weighted):
     values, w = 1e6 + rng.standard_normal((120, 2)), rng.gamma(1, size=120) ** weighted
     dummies, root = np.hstack([np.eye(f.max() + 1)[f] for f in factors]), np.sqrt(w)[:, None]
     coefs = np.linalg.lstsq(dummies * root, (values - 1e6) * root, rcond=None)[0]
-    left = Effects([Grouping(codes, "", {}) for codes in factors], w if weighted else None).absorb(
-        values
-    )
+    left = Effects(blocks_of([Grouping(codes, "", {}) for codes in factors], w), w).absorb(values)
     np.testing.assert_allclose(left, values - 1e6 - dummies @ coefs, atol=1e-6)
 
 

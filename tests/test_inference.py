@@ -10,7 +10,7 @@ from support import assert_same, fit, survey
 
 import dmlformula as dml
 from dmlformula.inference import intervals
-from dmlformula.inference.splits import combine
+from dmlformula.inference.repetitions import combine
 
 pytestmark = pytest.mark.usefixtures("quiet")
 

@@ -75,6 +75,11 @@ class Design:
         return len(self.y)
 
     @property
+    def row_weights(self) -> Floats:
+        """The weights, or ones if there are none."""
+        return np.ones(self.n) if self.weights is None else self.weights
+
+    @property
     def effects(self) -> "Effects | None":
         """The fixed effects that the score removes from its residuals."""
         return None if self.absorbed is None else self.absorbed.effects

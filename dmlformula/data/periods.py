@@ -10,7 +10,7 @@ import pandas as pd
 from ..arrays import Ints
 from ..errors import DataError, FormulaError, OptionError, quoted
 from ..options import check_whole
-from .checks.sample import LAG_BY_UNIT
+from .checks.mistakes import LAG_BY_UNIT
 from .design import Design
 
 

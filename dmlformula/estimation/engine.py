@@ -23,7 +23,7 @@ from ..inference.covariance import Dependence
 from ..inference.instruments import Instruments
 from ..inference.joint import Joint, cluster_noise, from_clusters
 from ..inference.rare_events import unseen_in_any
-from ..inference.splits import combine
+from ..inference.repetitions import combine
 from ..learning.base import Learner, prepared
 from ..learning.folds import Folds
 from ..learning.registry import bind, has_known, walk

@@ -13,7 +13,7 @@ from ..errors import OptionError, check_choice
 from ..inference import intervals
 from ..inference.instruments import Instruments
 from ..inference.joint import Joint, marginal_df
-from ..inference.splits import combine
+from ..inference.repetitions import combine
 
 
 class Diagnostic(NamedTuple):

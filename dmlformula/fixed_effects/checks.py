@@ -9,7 +9,7 @@ from ..data.checks.identification import check_span, check_variation
 from ..data.controls import Controls, with_columns
 from ..data.design import Design
 from ..errors import DataError, IdentificationError, quoted
-from .effects import blocks_of
+from .blocks import blocks_of
 
 
 def without_singletons(design: Design) -> Design:
@@ -23,7 +23,8 @@ def without_singletons(design: Design) -> Design:
     if (count := int(kept.sum())) == design.n:
         return design
     if count < 3:
-        raise DataError(f"The fixed effects {quoted(factors)} leave fewer than 3 rows to compare.")
+        names = quoted(dict.fromkeys(factor.name for factor in factors.values()))
+        raise DataError(f"The fixed effects {names} leave fewer than 3 rows to compare.")
     rest = design.take(np.flatnonzero(kept))
     reason = "are alone in their level of a fixed effect, and are left out"
     if any(factor.slopes for factor in factors.values()):

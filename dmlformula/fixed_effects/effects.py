@@ -5,12 +5,14 @@ with workers and firms, ``within`` supplies the preconditioner that makes this q
 is not used: it adds up in whichever order its threads finish, so the last digits would vary.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg
 
 from ..arrays import Floats, Ints, varies_within
@@ -18,6 +20,7 @@ from ..data.factors import Grouping
 from ..errors import IdentificationError
 from ..limits import check_size
 from ..runtime.workers import Workers, current_workers, stop_if_cancelled
+from .blocks import Block, blocks_of
 
 # Shares of a column's length: the error left in the normal equations, and what is only rounding.
 _TOLERANCE, _NOTHING = 1e-11, 1e-7
@@ -28,78 +31,74 @@ _FEW_LEVELS = 100
 _FEW_ROWS = 50_000
 
 
-class Block(NamedTuple):
-    """One way of grouping the rows, with columns that are orthonormal within each of its levels."""
-
-    codes: Ints
-    columns: list[Floats]
-    has_intercept: bool
-
-    def leverage(self, weights: Floats) -> Floats:
-        """Each row's weight in its own fitted value, under this block alone."""
-        return weights * sum(column**2 for column in self.columns)
-
-
-def blocks_of(factors: Iterable[Grouping], weights: Floats) -> list[Block]:
-    """Gather intercepts and slopes by their levels, leaving out intercepts that others imply."""
-    blocks: list[Block] = []
-    for factor in sorted(factors, key=lambda factor: (bool(factor.slopes), -factor.n_levels)):
-        codes, ones = factor.codes.astype(np.intp, copy=False), np.ones(len(weights))
-        implied = any(b.has_intercept and not varies_within(b.codes, codes).any() for b in blocks)
-        if not factor.slopes:
-            if not implied:
-                blocks.append(Block(codes, [_orthonormal(ones, [], codes, weights)], True))
-            continue
-        if (block := next((b for b in blocks if np.array_equal(b.codes, codes)), None)) is None:
-            blocks.append(block := Block(codes, [], False))
-        constant = [_orthonormal(ones, [], codes, weights)] if implied else []
-        for slope in factor.slopes.values():
-            block.columns.append(_orthonormal(slope, constant + block.columns, codes, weights))
-    return blocks
-
-
-def _orthonormal(values: Floats, earlier: list[Floats], codes: Ints, weights: Floats) -> Floats:
-    """Within each level, the part of some values that is new, of length one; zero if none is."""
-    whole = left = np.bincount(codes, weights * values**2)
-    for column in earlier:
-        values = values - column * np.bincount(codes, weights * column * values)[codes]
-        left = np.bincount(codes, weights * values**2)
-    return values * (np.where(left > 1e-24 * whole, left, np.inf) ** -0.5)[codes]
-
-
 class Effects:
-    """The fixed effects of some factors. They always include a constant."""
+    """The fixed effects of some blocks, and a constant."""
 
-    def __init__(self, factors: Sequence[Grouping], weights: Floats | None) -> None:
-        n, has_slopes = len(factors[0].codes), any(factor.slopes for factor in factors)
-        self.weights = np.ones(n) if weights is None else weights
-        if all(factor.slopes for factor in factors):
-            factors = [*factors, Grouping(np.zeros(n, dtype=np.intp), "", {})]
-        self.blocks = blocks_of(factors, self.weights)
+    def __init__(self, blocks: Sequence[Block], weights: Floats) -> None:
+        n, self.weights = len(weights), weights
+        if not any(block.has_intercept for block in blocks):
+            blocks = [*blocks, *blocks_of([Grouping(np.zeros(n, dtype=np.intp), "", {})], weights)]
+        self.blocks = blocks
         self._kept: list[tuple[Floats, Floats]] = []
 
-        positions, values, intercepts, width = [], [], [], 0
-        for block in self.blocks:
-            count = int(block.codes.max()) + 1
-            if block.has_intercept and count > _FEW_LEVELS:
-                intercepts.append((block.codes, np.arange(width, width + count)))
-            for column in block.columns:
-                positions.append((block.codes + width).astype(np.int32))
-                values.append(column)
-                width += count
+        # Each block's first column, and for every row the place and value of each of its entries.
+        spans, places, values, width = [], [], [], 0
+        for block in blocks:
+            count = block.n_levels
+            spans.append(slice(width, width + count))
+            for part in block.parts:
+                places += [
+                    (part.codes + width + k * count).astype(np.int32)
+                    for k in range(len(part.columns))
+                ]
+                values += part.columns
+            width += count * len(block.columns)
         check_size("fixed effects", n, len(values), n * len(values))
         starts = np.arange(n + 1, dtype=np.int32) * len(values)
-        entries = np.column_stack(values).ravel(), np.column_stack(positions).ravel(), starts
+        entries = np.column_stack(values).ravel(), np.column_stack(places).ravel(), starts
         self._columns = sparse.csr_array(entries, shape=(n, width))
         half = sparse.eye_array(width, format="csr") / 2
         for i, j in combinations(range(len(values)), 2):
-            products = self.weights * values[i] * values[j]
-            half += sparse.csr_array((products, (positions[i], positions[j])), shape=half.shape)
+            products = weights * values[i] * values[j]
+            half += sparse.csr_array((products, (places[i], places[j])), shape=half.shape)
         self._gram = half + half.T
-        self._links = [_Link(*pair, self.weights) for pair in combinations(intercepts, 2)]
-        filled = np.count_nonzero(self._columns.power(2).sum(axis=0)) if has_slopes else width
-        # Less if the levels fall into sets that no row links.
-        self.rank = int(filled) - sum(block.has_intercept for block in self.blocks) + 1
+
+        large = [
+            (block.codes, np.arange(span.start, span.stop))
+            for block, span in zip(blocks, spans, strict=True)
+            if block.has_intercept and block.n_levels > _FEW_LEVELS
+        ]
+        self._links = [_Link(*pair, weights) for pair in combinations(large, 2)]
+
+    @cached_property
+    def rank(self) -> int:
+        """The degrees of freedom that the effects take."""
+        columns = sum(block.leverage(self.weights).sum() for block in self.blocks)
+        return round(columns) - self.redundant(range(len(self.blocks)))
+
+    def redundant(self, chosen: Sequence[int]) -> int:
+        """How many columns of some blocks others repeat, as far as pairs of blocks show it.
+
+        Two factors share a constant in each set of levels that the rows link, and also a slope
+        on whatever one of them fixes, as the years fix a trend. Differences lack that constant.
+        """
+        total = 0
+        for j in chosen:
+            block = self.blocks[j]
+            others = [i for i in chosen if i != j and self.blocks[i].has_intercept]
+            if block.has_intercept:
+                total += max((self._linked_sets(i, j) for i in others if i < j), default=0)
+            for slope in block.slopes:
+                fixing = (i for i in others if not varies_within(self.blocks[i].codes, slope).any())
+                total += max((self._linked_sets(i, j) for i in fixing), default=0)
+            if block.earlier is not None:
+                movers = block.codes != block.earlier.codes
+                total += _count_sets(block.codes[movers], block.earlier.codes[movers])
+        return total
+
+    def _linked_sets(self, first: int, second: int) -> int:
+        codes = self.blocks[first].codes
+        return _count_sets(codes, self.blocks[second].codes + codes.max() + 1)
 
     def absorb(self, values: Floats) -> Floats:
         """The residuals of a vector or of each column; exactly zero where only rounding is left."""
@@ -153,6 +152,14 @@ class Effects:
         for link in self._links:
             coefs[link.positions] += link.solve(sums[link.positions])
         return coefs
+
+
+def _count_sets(first: Ints, second: Ints) -> int:
+    """Into how many sets some pairs link the levels that occur in them."""
+    count = 1 + int(max(first.max(initial=0), second.max(initial=0)))
+    links = sparse.coo_array((np.ones(len(first), dtype=bool), (first, second)), (count, count))
+    sets = connected_components(links, directed=False)[1]
+    return int(np.count_nonzero(np.bincount(sets[first])))
 
 
 class _Link:

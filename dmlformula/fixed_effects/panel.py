@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ..arrays import Ints, varies_within
+from ..arrays import Ints
 from ..data.design import WITHIN, Design
 from ..data.factors import Grouping
 from ..data.periods import by_unit_and_time, periods_of, uneven, without_empty_periods
 from ..errors import DataError
+from .blocks import Block, blocks_of, in_differences
 from .checks import check_identified
-from .effects import Effects, blocks_of
+from .effects import Effects
 from .lagged_outcome import check_lagged_outcome, lagged_outcome_error
 from .removal import Absorbed, inflation, levels_of, with_fixed_effects
 from .views import SHOWN, Views
@@ -36,13 +37,16 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     periods = [time] if time_effects else []
 
     large = [factor for factor in levels.factors.values() if factor.adds_to(units)]
-    further = [factor.take(rows) for factor in large]
-    y, d, x = design.y, design.d, design.x.dense
+    y, d, x, weights = design.y, design.d, design.x.dense, design.row_weights
     if differenced:
-        further = [change for factor in large for change in _changes(factor, units, rows)]
         y, d, x = y - levels.y[rows - 1], d - levels.d[rows - 1], x - levels.x.take(rows - 1).dense
-    factors = periods + further if differenced else [unit, *periods, *further]
-    effects = Effects(factors, design.weights) if factors else None
+        changes = (in_differences(b, rows, weights) for b in blocks_of(large, levels.row_weights))
+        blocks = blocks_of(periods, weights) + [b for b in changes if b.leverage(weights).any()]
+    else:
+        blocks = blocks_of([unit, *periods, *(factor.take(rows) for factor in large)], weights)
+    effects = Effects(blocks, weights) if blocks else None
+    # The periods are few, and the units lie within the clusters: neither counts against the errors.
+    further = [j for j, b in enumerate(blocks) if not _is_plain(b, unit) and not _is_plain(b, time)]
     left = [y, d, x] if effects is None else effects.absorb_each([y, d, x])
     check_identified(levels, np.column_stack(left[:2]), left[2])
 
@@ -65,13 +69,16 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     index = replace(design.index, unit_rows=(levels.rows, units))
     design = replace(design, y=y, d=d, arms=None, factors={}, index=index)
 
-    weights = np.ones(design.n) if design.weights is None else design.weights
-    scale = inflation(blocks_of(further, weights), design)
+    scale = None if effects is None else inflation(effects, further, design)
     counts = levels_of([unit, *periods, *large])
     if time_effects:
         counts[time.name] = len(periods_of(levels)[1])
     # Correlated random effects leave the units' effects in the targets, for the learners.
-    by_period = Effects(periods, design.weights) if approach == "cre" and time_effects else None
+    by_period = (
+        Effects(blocks_of(periods, weights), weights)
+        if approach == "cre" and time_effects
+        else None
+    )
     from_targets = by_period if approach == "cre" else effects
     return _demeaned(
         from_targets, Absorbed(effects, scale, counts, design, with_fixed_effects), design
@@ -87,13 +94,9 @@ def _demeaned(from_targets: Effects | None, absorbed: Absorbed, design: Design) 
     return replace(design, y=y, d=d, absorbed=absorbed._replace(original=design, redo=redo))
 
 
-def _changes(factor: Grouping, units: Ints, rows: Ints) -> list[Grouping]:
-    """What a factor's effects become in first differences."""
-    now, before = factor.take(rows), factor.take(rows - 1)
-    if varies_within(units, factor.codes).any():
-        return [now, before]
-    changes = {name: now.slopes[name] - before.slopes[name] for name in factor.slopes}
-    return [now._replace(slopes=changes)] if changes else []
+def _is_plain(block: Block, factor: Grouping) -> bool:
+    """Whether a block is a factor's intercepts and nothing else."""
+    return block.has_intercept and not block.slopes and np.array_equal(block.codes, factor.codes)
 
 
 def _usable_rows(design: Design, differenced: bool) -> tuple[Ints, int]:

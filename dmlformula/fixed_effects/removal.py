@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, varies_within
-from ..data.checks.cells import set_by_levels
+from ..data.checks.no_overlap import set_by_levels
 from ..data.controls import Controls, with_columns
 from ..data.design import WITHIN, Design
 from ..data.factors import DECLARED, Grouping
+from .blocks import blocks_of
 from .checks import check_identified
-from .effects import Block, Effects
+from .effects import Effects
 from .lagged_outcome import check_lagged_outcome
 
 DEMEANED = " (demeaned)"
@@ -55,7 +56,10 @@ def with_fixed_effects(original: Design) -> Design:
                 f"The factors are fixed effects, as `{label}` {factor.why_large}."
             )
     factors = [f for f in design.factors.values() if f.why_large or not f.slopes]
-    effects, dummies = Effects(factors, design.weights), dummies_of(factors)
+    effects, dummies = (
+        Effects(blocks_of(factors, design.row_weights), design.row_weights),
+        dummies_of(factors),
+    )
     roles = np.column_stack(effects.keep([design.y, design.d, design.z]))
     within, made_of = {}, dict(design.variables.of_controls)
     for formula, x in design.by_formula().items():
@@ -68,7 +72,7 @@ def with_fixed_effects(original: Design) -> Design:
         shown = without_columns(x, dummies_of(large.values())) if has_small else others
         within[formula] = with_columns(shown, dict(zip(demeaned, left.T, strict=True)))
         made_of |= demeaned
-    scale = inflation(effects.blocks, design)
+    scale = inflation(effects, range(len(effects.blocks)), design)
     design = replace(
         design.with_view(WITHIN, within),
         variables=replace(design.variables, of_controls=made_of),
@@ -101,20 +105,23 @@ def levels_of(factors: Sequence[Grouping]) -> dict[str, int]:
     return levels
 
 
-def inflation(blocks: Sequence[Block], design: Design) -> Floats | None:
-    """One over the root of what the effects leave of each row's variance, as in HC2.
+def inflation(effects: Effects, blocks: Iterable[int], design: Design) -> Floats | None:
+    """One over the root of what some blocks leave of each row's variance, as in HC2.
 
     A level within one cluster takes nothing from that cluster's sum, and does not count.
     """
-    w, shares = np.ones(design.n) if design.weights is None else design.weights, []
-    for block in blocks:
-        codes = block.codes
+    shares = {}
+    for j in blocks:
+        codes = effects.blocks[j].codes
         counts = np.all([varies_within(codes, c)[codes] for c in design.clusters], axis=0)
         if np.any(counts):
-            shares.append(counts * block.leverage(w))
+            shares[j] = counts * effects.blocks[j].leverage(effects.weights)
     if not shares:
         return None
-    left = np.prod(np.subtract(1, shares), axis=0)
+    left = np.prod([np.maximum(1 - share, 0) for share in shares.values()], axis=0)
     # The product is exact for balanced factors; for others, its total at least is known.
-    left *= max((design.n - np.sum(shares) + len(shares) - 1) / left.sum(), 0.25)
+    free = (
+        design.n - sum(share.sum() for share in shares.values()) + effects.redundant(list(shares))
+    )
+    left *= max(free / left.sum(), 0.25)
     return np.where(left > 1e-9, left, np.inf) ** -0.5

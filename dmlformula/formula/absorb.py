@@ -12,7 +12,7 @@ _FORM = (
     'Write it as in `absorb="firm + state^year + firm[t]"`: `^` or `:` crosses factors, `firm[t]` '
     "gives each firm an intercept and a slope on t, and `firm[[t]]` the slope alone."
 )
-_CROSSING = re.compile(r"""("[^"]*"|'[^']*'|`[^`]*`)|[:^]""")
+_PIECES = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|.""", re.DOTALL)
 
 
 def absorbed_terms(given: Any, terms: Terms) -> dict[Term, int]:
@@ -22,16 +22,24 @@ def absorbed_terms(given: Any, terms: Terms) -> dict[Term, int]:
         raise OptionError(f"`absorb` takes text or a list of the data's columns. {_FORM}")
     found = {}
     for item in items:
-        text = f"`{item}`" if item in terms.source else item
+        text = f"`{item}`" if item in terms.source and not item.isidentifier() else item
         try:
-            # As a product, a crossing binds more tightly than a sum.
-            tree = parse_python(_CROSSING.sub(lambda match: match[1] or "*", text))
+            tree = parse_python(_crossings_as_products(text))
             written = [x for summand in _summands(tree.body) for x in _written(summand)]
         except FormulaError:
             raise FormulaError(f"`absorb` cannot read `{item}`. {_FORM}") from None
         for term, count in written:
             found[terms.expand(parse_part("fixed effects", term))[0]] = count
     return found
+
+
+def _crossings_as_products(text: str) -> str:
+    """Outside brackets `^` and `:` cross factors, and so must bind more tightly than a sum."""
+    depth, pieces = 0, []
+    for piece in _PIECES.findall(text):
+        depth += (piece in "([") - (piece in ")]")
+        pieces.append("*" if piece in "^:" and depth == 0 else piece)
+    return "".join(pieces)
 
 
 def _summands(node: ast.expr) -> list[ast.expr]:
@@ -41,7 +49,7 @@ def _summands(node: ast.expr) -> list[ast.expr]:
 
 
 def _crossed(node: ast.expr) -> list[ast.expr]:
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.BitXor):
         return _crossed(node.left) + _crossed(node.right)
     return [node]
 

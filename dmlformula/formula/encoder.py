@@ -10,12 +10,13 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
 from ..arrays import Floats, Ints, Mask, spread_rows
 from ..errors import DataError, DMLError
 from ..frames.columns import Column
 from ..frames.source import Source
-from .expressions import Categories, Value, present_rows
+from .expressions import Categories, Value, present_rows, recoded
 from .matrix import Matrix, build_matrix
 from .parser import Term
 from .terms import Terms
@@ -85,16 +86,17 @@ class Encoder:
         return build_matrix(self._what, self._terms, values, len(rows), **self._form), present
 
     def _resolved(self, source: Source) -> Terms:
-        """The expressions on other rows, with what they learned, and any order of categories."""
-        ordered = []
+        """The expressions with what they learned, on other rows held as the fitted ones were."""
+        alike = []
         for name, known in self.sample.items():
-            values = source.column(name).plain(slice(None))
-            if (
-                isinstance(known.dtype, pd.CategoricalDtype)
-                and values.dropna().isin(known.cat.categories).all()
-            ):
-                ordered.append(Column(name, values.astype(object).astype(known.dtype)))
-        terms = Terms(source.replacing(ordered), pickle.loads(self._scope))
+            column = source.column(name)
+            if isinstance(known.dtype, pd.CategoricalDtype):
+                alike.append(Column(name, recoded(name, column.labels(slice(None)), known.array)))
+            elif column.is_numeric and types.is_string_dtype(known.dtype):
+                alike.append(
+                    Column(name, column.labels(slice(None)).rename_categories(str), coded_text=True)
+                )
+        terms = Terms(source.replacing(alike), pickle.loads(self._scope))
         terms.add(self._terms)
         for label, expression in terms.expressions.items():
             expression.state = copy.deepcopy(self._states[label])
@@ -109,7 +111,12 @@ class Encoder:
                 return label
             if expression.reads == [label]:
                 continue
-            for rows in np.array_split(np.argsort(_numbers(fitted)[-1]), 2):
+            halves = np.array_split(np.argsort(_numbers(fitted)[-1]), 2)
+            for name in expression.reads if expression.fills else ():
+                low, high = (self._filled(label, name, rows) for rows in halves)
+                if not all(map(pd.Series.equals, low, high)):
+                    return label
+            for rows in halves:
                 own = self._resolved(Source(self.sample.iloc[rows])).expressions[label]
                 try:
                     again = _numbers(own.evaluate(slice(None), fitted))
@@ -119,6 +126,13 @@ class Encoder:
                 if not np.allclose(again, expected[:, rows], 0, 1e-9 * np.abs(expected).max()):
                     return label
         return None
+
+    def _filled(self, label: str, name: str, rows: Ints) -> list[pd.Series]:
+        """What a factor makes of a row that lacks a variable and follows some other rows."""
+        frame = self.sample.iloc[[*rows, 0]].reset_index(drop=True)
+        frame[name] = frame[name].mask(frame.index == len(rows))
+        columns = self._resolved(Source(frame)).expressions[label].columns
+        return [column.read(np.array([len(rows)])) for column in columns]
 
 
 def _take(value: Value, rows: Ints) -> Value:

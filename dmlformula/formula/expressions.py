@@ -119,7 +119,7 @@ class Expression(ast.NodeTransformer):
                 if column.missing is not None:
                     check_finite(self.label, np.where(column.missing, np.nan, 0.0))
         if isinstance(like, Categories):
-            return replace(like, labels=_recoded(self.label, columns[0].labels(rows), like.labels))
+            return replace(like, labels=recoded(self.label, columns[0].labels(rows), like.labels))
         if like is not None:
             return {x.name: x.numbers(rows, "variable") for x in columns if x.name in like}
         if isinstance(result, Coded):
@@ -330,7 +330,7 @@ def present_rows(n_rows: int, columns: list[Column]) -> Mask:
     return present
 
 
-def _recoded(label: str, new: pd.Categorical, fitted: pd.Categorical) -> pd.Categorical:
+def recoded(label: str, new: pd.Categorical, fitted: pd.Categorical) -> pd.Categorical:
     """New rows' labels as the fitted levels, whether they are held as numbers or as text."""
     position = {x: k for k, level in enumerate(fitted.categories) for x in (str(level), level)}
     found = [position.get(level, position.get(str(level))) for level in new.categories]
@@ -339,7 +339,7 @@ def _recoded(label: str, new: pd.Categorical, fitted: pd.Categorical) -> pd.Cate
             f"`{label}` has a level that the fit did not see: {quoted(unseen)}. Its levels are "
             f"{quoted(fitted.categories, most=12)}."
         )
-    return pd.Categorical.from_codes(np.array(found, dtype=int)[new.codes], dtype=fitted.dtype)
+    return pd.Categorical.from_codes(np.array([*found, -1])[new.codes], dtype=fitted.dtype)
 
 
 def _checked_labels(column: Column, rows: Rows) -> pd.Categorical:

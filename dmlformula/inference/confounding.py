@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from ..arrays import Floats
-from .splits import combine_each
+from .repetitions import combine_each
 
 
 def bias_factor(cf_y: Any, cf_d: Any, rho: Any) -> Any:

@@ -9,7 +9,7 @@ from ..data.controls import Controls
 from ..errors import LearnerError, quoted, suggest
 from .adapter import Adapter
 from .base import Learner
-from .boosted import BoostedLasso
+from .boosted_lasso import BoostedLasso
 from .composite import Composite, Named, Stack, WithControls
 from .linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
 from .network import NeuralNet

@@ -7,10 +7,10 @@ from typing import Any
 
 from ..crossfit.splits import fold_columns
 from ..data.build import build_design
-from ..data.checks.cells import check_cells
-from ..data.checks.far_cells import with_far_cells_named
 from ..data.checks.identification import check_design
-from ..data.checks.sample import small_arms
+from ..data.checks.no_overlap import check_cells
+from ..data.checks.outliers import with_far_cells_named
+from ..data.checks.small_samples import small_arms
 from ..data.design import Design
 from ..data.reading import Call
 from ..data.requirements import Check, Requirements

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any, Unpack
 
 from ..crossfit.crossfit import CrossFit
-from ..data.checks.sample import small_arms
+from ..data.checks.small_samples import small_arms
 from ..data.design import Design
 from ..errors import check_choice
 from ..estimation.estimate import Estimate

@@ -10,7 +10,7 @@ from ..arrays import Floats, effective_size
 from ..crossfit.crossfit import CrossFit
 from ..crossfit.overlap import floors
 from ..crossfit.requests import probability_of
-from ..data.checks.sample import FEW_CLUSTERS
+from ..data.checks.small_samples import FEW_CLUSTERS
 from ..data.design import Design
 from ..data.parts import Arms
 from ..errors import (
@@ -69,7 +69,7 @@ def _check_tails(levels: Floats, design: Design, fit: CrossFit) -> None:
     """A quantile's error is measured on the rows beyond it, which count as weights make them."""
     arms, level = design.arms, levels[np.minimum(levels, 1 - levels).argmin()]
     assert arms is not None
-    w = np.ones(design.n) if design.weights is None else design.weights
+    w = design.row_weights
     sizes = [effective_size(w[arms.rows(arm)]) for arm in (0, 1)]
     size, label = min(sizes), arms.label(int(np.argmin(sizes)))
     beyond = size * min(level, 1 - level) + 1e-9

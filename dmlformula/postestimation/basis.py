@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats, Mask
-from ..data.checks.far_cells import without_slips
 from ..data.checks.identification import check_variation
+from ..data.checks.outliers import without_slips
 from ..data.design import Design
 from ..formula.encoder import Encoder
 from ..formula.matrix import Matrix, build_matrix

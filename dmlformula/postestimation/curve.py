@@ -9,7 +9,7 @@ import pandas as pd
 from ..estimation.record import Record
 from ..formula.encoder import Encoder
 from ..frames.source import Source
-from ..inference.splits import combine_each
+from ..inference.repetitions import combine_each
 from .basis import with_intercept
 
 # A variable with fewer values than this is plotted at those values alone.

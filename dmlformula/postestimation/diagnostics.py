@@ -20,7 +20,7 @@ from ..estimation.engine import Run, Split, typical_overlap
 from ..estimation.record import Diagnostic, Record
 from ..fixed_effects.removal import DEMEANED, dummies_of
 from ..inference.instruments import WEAK_F
-from ..inference.splits import centre
+from ..inference.repetitions import centre
 from .first_stage import first_stage_table
 
 POOR_OVERLAP = 0.02

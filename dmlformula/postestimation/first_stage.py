@@ -9,7 +9,7 @@ from ..errors import OptionError
 from ..estimation.record import Record
 from ..inference import hypotheses, intervals
 from ..inference.instruments import robust_set
-from ..inference.splits import centre
+from ..inference.repetitions import centre
 
 
 def first_stage_table(record: Record) -> pd.DataFrame:

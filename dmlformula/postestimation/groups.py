@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Mask
-from ..data.checks.sample import SMALL_ARM
+from ..data.checks.small_samples import SMALL_ARM
 from ..data.design import Design
 from ..errors import (
     DataError,

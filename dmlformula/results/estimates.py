@@ -9,7 +9,7 @@ import pandas as pd
 from ..errors import OptionError, check_choice, quoted
 from ..estimation.record import Diagnostic, Record
 from ..inference import hypotheses, intervals
-from ..inference.splits import centre
+from ..inference.repetitions import centre
 
 if TYPE_CHECKING:
     from ..report.summary import Summary

@@ -180,17 +180,17 @@ class Results(Estimates):
 
     def plot_overlap(self, ax: Any = None, parameter: str | None = None) -> Any:
         """The propensities by arm, beside the controls' balance before and after weighting."""
-        from ..report import checking
+        from ..report import diagnostic_plots
 
-        return checking.plot_overlap(
+        return diagnostic_plots.plot_overlap(
             self._rows("plot_overlap", own=True), self._record, parameter, ax
         )
 
     def plot_residuals(self, ax: Any = None, parameter: str | None = None) -> Any:
         """The outcome's residual against a treatment's, as means in bins with the fitted line."""
-        from ..report import checking
+        from ..report import diagnostic_plots
 
-        return checking.plot_residuals(
+        return diagnostic_plots.plot_residuals(
             self._rows("plot_residuals", own=True), self._record, parameter, ax
         )
 

@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from support import LEARNERS, MEAN_MODELS, assert_same, fit, pairs, survey
 
 import dmlformula as dml
-from dmlformula.learning.boosted import BoostedLasso
+from dmlformula.learning.boosted_lasso import BoostedLasso
 
 DATA, FOLDS = survey(), np.arange(400) % 5
 PAIR = ["linear", "tree"]

@@ -17,7 +17,7 @@ from support import fit, survey
 import dmlformula as dml
 from dmlformula.data.controls import Controls
 from dmlformula.learning.base import predict
-from dmlformula.learning.boosted import BoostedLasso
+from dmlformula.learning.boosted_lasso import BoostedLasso
 from dmlformula.learning.folds import Folds
 from dmlformula.learning.registry import resolve
 from dmlformula.learning.trees import StackBoosting, StackForest
@@ -129,8 +129,27 @@ def test_any_rows_alone_are_coded_as_they_were_in_the_fit(basis, rows):
 
 @pytest.mark.parametrize(
     "basis",
-    ["I(x1 / x1.max())", "I(x1 > x1.median())", "pd.qcut(x1, 3)", "x1.rank()", "x1.shift()"],
+    [
+        "I(x1 / x1.max())",
+        "I(x1 > x1.median())",
+        "pd.qcut(x1, 3)",
+        "x1.rank()",
+        "x1.shift()",
+        "x1.fillna(x1.mean())",
+    ],
 )
 def test_a_term_that_depends_on_other_rows_is_named(basis, quiet):
     with pytest.raises(dml.DataError, match="cannot be carried to new data"):
         fit("plr", DATA).cate(basis).predict(DATA.head(50))
+
+
+def test_new_rows_are_read_as_the_fitted_ones_were():
+    result = fit("plr", DATA.assign(text=DATA.k.astype(str)))
+    with pytest.raises(dml.DataError, match="did not see: `xl`"):
+        result.cate("I(size > 's')").predict({"size": ["l", "xl"]})
+    for basis, held, same in (
+        ("I(text == '2')", {"text": [0, 2]}, {"text": ["0", "2"]}),
+        ("x1.fillna(0)", {"x1": [np.nan, 1]}, {"x1": [0, 1]}),
+    ):
+        curve = result.cate(basis)
+        pd.testing.assert_frame_equal(curve.predict(held), curve.predict(same))

@@ -15,7 +15,8 @@ from ..design import Design
 from ..factors import lies_within
 from ..requirements import Requirements
 from .copies import check_copies
-from .sample import sample_warnings, thin_levels
+from .mistakes import likely_mistakes
+from .small_samples import few_clusters, heavy_weights, thin_levels
 
 EXACT = 1e-6
 """A share of variance left unexplained that is put down to rounding in the saved data."""
@@ -62,7 +63,7 @@ def check_design(design: Design, needs: Requirements) -> list[DMLWarning]:
     if not needs.absorbs:
         _check_cluster_dummies(design)
         found += thin_levels(design)
-    return found + sample_warnings(design)
+    return [*found, *few_clusters(design), *heavy_weights(design), *likely_mistakes(design)]
 
 
 def check_variation(role: str, values: Floats, names: tuple[str, ...]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...arrays import Floats, Ints, Mask
-from ...data.checks.sample import SMALL_ARM
+from ...data.checks.small_samples import SMALL_ARM
 from ...data.design import Design
 from ...data.periods import period_label
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ...arrays import Floats, Ints, Mask, crossed, varies_within
-from ...data.checks.sample import SMALL_ARM
+from ...data.checks.small_samples import SMALL_ARM
 from ...data.controls import Controls
 from ...data.design import Design
 from ...data.periods import (

@@ -16,7 +16,7 @@ from ...errors import DataWarning, DMLWarning
 from ...frames.columns import Column
 from ..controls import Controls
 from ..design import Design
-from .far_values import Far, find_far
+from .outlier_search import Far, find_far
 
 # The most controls, and about the most other rows, in the regression that judges a far cell.
 _COLUMNS, _ROWS = 200, 5_000

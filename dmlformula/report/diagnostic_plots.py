@@ -35,7 +35,7 @@ def plot_residuals(run: Run, record: Record, parameter: str | None, ax: Any) -> 
         raise OptionError(f"`plot_residuals` belongs to the partially linear models{other}.")
     (j, name), design = record.pick(parameter), run.design
     y, d, z = estimate.moments[0]
-    w = np.ones(design.n) if design.weights is None else design.weights
+    w = design.row_weights
 
     def fitted(values: Floats, on: Floats) -> Floats:
         on = on / np.linalg.norm(on, axis=0)

@@ -1,26 +1,18 @@
-"""Too few units, and signs of mistakes in the data: mostly warnings, as the fit may be right."""
+"""Signs of mistakes in preparing the data: warnings, as the fit may be right."""
 
 import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from ...arrays import Floats, effective_size, row_codes, spread_rows
+from ...arrays import Floats, row_codes, spread_rows
 from ...errors import (
     ClusterWarning,
     DataWarning,
     DMLWarning,
-    IdentificationError,
-    SmallSampleWarning,
-    counted,
 )
 from ..design import Design
-from ..factors import MANY_LEVELS
-from ..requirements import Requirements
 
-FEW_CLUSTERS = 20
-SMALL_ARM = 10
-LEARNABLE_ARM = 5
 LAG_BY_UNIT = (
     "sort by time, add rows for any missing periods, and make it a column first with the same "
     "method on `data.groupby(unit)`, as in `data.groupby(unit)[x].shift()`."
@@ -31,76 +23,9 @@ _NINES = [10**digits - k for digits in range(2, 10) for k in (1, 2, 3)]
 _CODES = np.array([9, -7, -8, -9, -77, -88, *_NINES, *(-code for code in _NINES)], dtype=float)
 
 
-def sample_warnings(design: Design) -> list[DMLWarning]:
-    """Everything about a design that its user should hear of."""
-    return [
-        *_few_clusters(design),
-        *_heavy_weights(design),
-        *_missing_codes(design),
-        *_lags_across_units(design),
-        *_repeated_rows(design),
-    ]
-
-
-def _few_clusters(design: Design) -> Iterator[DMLWarning]:
-    for name, count in zip(design.variables.clusters, design.cluster_counts, strict=True):
-        if count < 3:
-            raise IdentificationError(
-                f"`{name}` has {counted(count, 'cluster')}; a clustered standard error "
-                "needs at least 3, and a reliable one far more."
-            )
-        if count < FEW_CLUSTERS:
-            yield ClusterWarning(
-                f"`{name}` has only {count} clusters. With fewer than {FEW_CLUSTERS}, clustered "
-                "standard errors tend to be too small. Cluster at a finer level if that is valid."
-            )
-
-
-def small_arms(design: Design, needs: Requirements) -> Iterator[DMLWarning]:
-    """Refuse an arm with too few units to learn from, and warn of one with few."""
-    for role, arms in (("treatment", design.arms), ("instrument", design.instrument_arms)):
-        if arms is None:
-            continue
-        counts = [design.count_units(arms.rows(arm)) for arm in range(len(arms))]
-        count, least = min(counts), LEARNABLE_ARM if needs.in_arms(role) else 2
-        found = f"The arm `{arms.label(counts.index(count))}` has only {design.units(count)}"
-        advice = []
-        if design.clusters:
-            advice.append(" If they are units that adopt a policy in a panel, use `dml.did`.")
-        if len(arms) > 2:
-            advice.append(" Merge it with a like arm, or leave out its rows.")
-        if count < min(least, *design.cluster_counts, design.n):
-            raise IdentificationError(
-                f"{found}, too few to learn from: this model needs at least {least}."
-                + "".join(advice)
-            )
-        if count < min(SMALL_ARM, *design.cluster_counts, design.n):
-            yield SmallSampleWarning(
-                f"{found}. With fewer than {SMALL_ARM}, standard errors tend to be too small."
-                + "".join(advice)
-            )
-
-
-def thin_levels(design: Design) -> Iterator[DMLWarning]:
-    """Shrinking L levels' effects leaves a bias of the order of L/√n standard errors."""
-    for name, factor in design.factors.items():
-        if factor.n_levels > max(MANY_LEVELS, 2 * design.n**0.5):
-            yield SmallSampleWarning(
-                f"`{name}` has {factor.n_levels:,} levels in {design.n:,} rows, so many that a "
-                "learner shrinks their effects. If they move both the outcome and the treatment, "
-                "the estimate is biased. Compare with `dml.plr` or `dml.pliv`, which remove them."
-            )
-
-
-def _heavy_weights(design: Design) -> Iterator[DMLWarning]:
-    if design.weights is not None:
-        effective = effective_size(design.weights)
-        if effective < min(FEW_CLUSTERS, design.n / 10):
-            yield SmallSampleWarning(
-                f"The weights `{design.variables.weights}` are so uneven that {design.n:,} rows "
-                f"count as {effective:.1f}, and standard errors tend to be too small. Capping the "
-                "largest helps, but changes the population that the estimate is for."
-            )
+def likely_mistakes(design: Design) -> list[DMLWarning]:
+    """Codes for missing values, lags across units, and repeated rows."""
+    return [*_missing_codes(design), *_lags_across_units(design), *_repeated_rows(design)]
 
 
 def _missing_codes(design: Design) -> Iterator[DMLWarning]:
