@@ -46,8 +46,12 @@ def build_design(call: Call, needs: Requirements) -> Design:
             "Fit one outcome at a time."
         )
     d, z = evaluated("treatment", "a treatment"), evaluated("instrument", "an instrument")
-    clusters = tuple(pd.factorize(column.labels(rows).codes)[0] for column in reading.clusters)
-    panel = {role: column.labels(slice(None))[rows] for role, column in reading.index.items()}
+    labels = {column: column.labels(slice(None))[rows] for column in reading.index.values()}
+    panel = {role: labels[column] for role, column in reading.index.items()}
+    clusters = tuple(
+        pd.factorize((labels[x] if x in labels else x.labels(rows)).codes)[0]
+        for x in reading.clusters
+    )
 
     values = terms.evaluate_lean(
         reading.every_control, rows if stand_in is None else stand_in[kept]

@@ -31,9 +31,9 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     levels = levels.warning(*check_lagged_outcome(levels, units, differenced))
     rows, n_used = _usable_rows(levels, differenced)
     design, unit = levels.take(rows), Grouping(units, names["unit"], {}).take(rows)
-    time = Grouping(
-        np.unique(periods_of(levels)[0][rows], return_inverse=True)[1], names["time"], {}
-    )
+    period, labels = periods_of(levels)
+    used = np.cumsum(np.bincount(period[rows]) > 0) - 1
+    time = Grouping(used[period[rows]], names["time"], {})
     periods = [time] if time_effects else []
 
     large = [factor for factor in levels.factors.values() if factor.adds_to(units)]
@@ -59,7 +59,7 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     if approach == "cre" or further:
         design = design.with_view(WITHIN, extended)
     if differenced:
-        if uneven(periods_of(levels)[1]):
+        if uneven(labels):
             design = design.noting(_UNEVEN)
         design = design.noting(f"Observations are first differences, from {n_used:,} rows.")
     reason = (
@@ -72,7 +72,7 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     scale = None if effects is None else inflation(effects, further, design)
     counts = levels_of([unit, *periods, *large])
     if time_effects:
-        counts[time.name] = len(periods_of(levels)[1])
+        counts[time.name] = len(labels)
     # Correlated random effects leave the units' effects in the targets, for the learners.
     by_period = (
         Effects(blocks_of(periods, weights), weights)

@@ -117,7 +117,8 @@ class Column:
                 self._check_digits(floats)
                 whole = np.all((floats == np.round(floats)) & (np.abs(floats) < 2**53))
                 levels = floats.astype(np.int64) if whole else floats
-            return pd.Categorical.from_codes(codes, pd.Index(list(levels)), validate=False)
+            levels = pd.Index(levels if levels.dtype == np.int64 else list(levels))
+            return pd.Categorical.from_codes(codes, levels, validate=False)
         labels = _used(values).array
         if self.is_text:
             self._check_spellings(labels.categories)
