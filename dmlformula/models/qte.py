@@ -146,8 +146,9 @@ def _potential_quantiles(
     def kappa(p: Floats) -> Floats:
         return taken * sum(sign * arms.rows(z) / p[:, z] for z, sign in signs.items())
 
-    w = 1.0 if design.weights is None else design.weights
-    first = np.array([weighted_quantiles(y, w * kappa(inner), levels) for inner in nested])
+    first = np.array(
+        [weighted_quantiles(y, design.row_weights * kappa(inner), levels) for inner in nested]
+    )
     below, offsets = (
         taken[:, None] & (y[:, None] <= first[fit.folds.labels]),
         np.zeros((design.n, len(levels))),

@@ -46,7 +46,7 @@ def contrast(run: Run, record: Record, parameter: str | None) -> Contrast:
     divides = fit.overlaps[0].divides if fit.overlaps else ()
     population = chances[[0 not in divides, arm not in divides]].prod(axis=0)
     sides = np.array([arms.rows(0), arms.rows(arm)], dtype=float)
-    raw = sides if design.weights is None else sides * design.weights
+    raw = sides * design.row_weights
     weighted = fit.sample.weigh((sides * population / chances).T).T
     return Contrast((arms.label(0), arms.label(arm)), p, raw, weighted)
 

@@ -125,7 +125,7 @@ def _rare_events(design: Design, cell: Cell) -> float:
     if (unseen := unseen_variance(y, member, np.ptp(outcomes) ** 2)) is None:
         return total
     for group in groups:
-        w = group.rows * (1.0 if design.weights is None else design.weights)
+        w = group.rows * design.row_weights
         total += np.sum(w**2 * unseen) / w.sum() ** 2
     return total
 
