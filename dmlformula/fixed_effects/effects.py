@@ -68,7 +68,13 @@ class Effects:
             for block, span in zip(blocks, spans, strict=True)
             if block.has_intercept and block.n_levels > _FEW_LEVELS
         ]
-        self._links = [_Link(*pair, weights) for pair in combinations(large, 2)]
+        # Among well-linked levels the preconditioner is needless, and also costs the most to build.
+        pairs = combinations(large, 2) if large[1:] and not self._converges_quickly() else ()
+        self._links = [_Link(*pair, weights) for pair in pairs]
+
+    def _converges_quickly(self) -> bool:
+        sums = self._gram @ np.random.default_rng(0).standard_normal(self._gram.shape[0])
+        return not cg(self._gram, sums, rtol=1e-5, maxiter=20)[1]
 
     @cached_property
     def rank(self) -> int:
@@ -174,11 +180,8 @@ class _Link:
         factors, positions = zip(first, second, strict=True)
         self.positions = np.concatenate(positions)
         self._roots = np.sqrt(np.concatenate([np.bincount(codes, weights) for codes in factors]))
-        # A finer factorisation than the default halves the steps, of which a fit takes many.
-        local = config.LocalSolverConfig(
-            approx_chol=config.ApproxCholConfig(split_merge=8),
-            schur=config.Schur.approximate(config.ApproxSchurConfig(split=8)),
-        )
+        # Finer than the default, as a fit solves many times. Finer still is slow to build.
+        local = config.LocalSolverConfig(approx_chol=config.ApproxCholConfig(split_merge=4))
         effects = [within.Effect(codes.astype(np.uint32), intercept=True) for codes in factors]
         solver = within.Solver(effects, weights, within.PreconditionerConfig.Additive(local))
         self._inverse: Any = solver.preconditioner
