@@ -174,11 +174,7 @@ class CrossFit:
     def assignment(self) -> Floats | None:
         """The means of the instruments' columns or else the treatments', if these were learned."""
         design = self.design
-        role, arms = (
-            ("instrument", design.instrument_arms)
-            if design.instruments
-            else ("treatment", design.arms)
-        )
+        role, arms = design.assigning
         if self.overlaps and arms is not None:
             found = [self.learned("arm", arm) for arm in range(1, len(arms))]
         else:

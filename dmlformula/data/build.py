@@ -66,9 +66,10 @@ def build_design(call: Call, needs: Requirements) -> Design:
     (x, redundant), *others = (controls_from(m.dense, m.sparse, m.names) for m in matrices)
     redundant += sorted(map(term_label, set(seen[0]) - set(matrices[0].terms)))
     term_of = {name: term for m in matrices for name, term in zip(m.names, m.terms, strict=True)}
-    for label, factor in factors.items():
-        own = frozenset(name for name, term in term_of.items() if term_label(term) == label)
-        factors[label] = factor._replace(columns=own)
+    names_of: dict[str, set[str]] = {}
+    for name, term in term_of.items():
+        names_of.setdefault(term_label(term), set()).add(name)
+    factors = {k: f._replace(columns=frozenset(names_of.get(k, ()))) for k, f in factors.items()}
 
     design = Design(
         y=y.values[:, 0],

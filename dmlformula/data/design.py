@@ -90,6 +90,18 @@ class Design:
         return {name: factor for name, factor in self.factors.items() if factor.why_large}
 
     @property
+    def absorbable_factors(self) -> list[Grouping]:
+        """What becomes a fixed effect once any factor does: the large ones, and all intercepts."""
+        return [factor for factor in self.factors.values() if factor.why_large or not factor.slopes]
+
+    @property
+    def assigning(self) -> tuple[str, Arms | None]:
+        """The role that is as good as randomly assigned, and its arms if it has any."""
+        return (
+            ("instrument", self.instrument_arms) if self.instruments else ("treatment", self.arms)
+        )
+
+    @property
     def control_variables(self) -> set[str]:
         """The variables that are controlled for, by a learner or as a fixed effect."""
         groups = [

@@ -36,7 +36,7 @@ class Grouping(NamedTuple):
     variables: tuple[str, ...] = ()
     why_large: str = ""
     columns: frozenset[str] = frozenset()
-    """Its columns among the controls. A large fixed effect has none."""
+    """Its columns among the controls. There are none if no learner could use them."""
 
     @property
     def n_levels(self) -> int:

@@ -64,6 +64,8 @@ class Reading:
         options = [*self.clusters, *self.index.values(), *folds, *filter(None, [self.weights])]
         self.absorbed = {} if call.absorb is None else absorbed_terms(call.absorb, terms)
         terms.may_identify = set(labels_of(list(self.absorbed)))
+        levels = [term[-count:] for term, count in self.absorbed.items()]
+        self._levels = variables_of(levels, terms.expressions)
         self._taken = {*(column.name for column in options), *call.reserved}
 
         own, self.by_role = self._control_terms(formula.controls)
@@ -81,8 +83,7 @@ class Reading:
 
     def _control_terms(self, part: Part) -> tuple[list[Term], list[RoleVariables]]:
         """Expand the controls, ``.`` being every column without another role, and sort the rest."""
-        terms, expressions = self.terms, self.terms.expressions
-        levels = variables_of([t[-count:] for t, count in self.absorbed.items()], expressions)
+        terms, expressions, levels = self.terms, self.terms.expressions, self._levels
         controls = terms.expand(part)
         written = {*variables_of(controls, expressions), *levels}
         by_role = []

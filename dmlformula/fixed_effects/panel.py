@@ -1,5 +1,6 @@
 """A panel's unit and time effects, as differences or deviations from the mean."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +16,7 @@ from .blocks import Block, blocks_of, in_differences
 from .checks import check_identified
 from .effects import Effects
 from .lagged_outcome import check_lagged_outcome, lagged_outcome_error
-from .removal import Absorbed, inflation, levels_of, with_fixed_effects
+from .removal import Absorbed, inflation, levels_of
 from .views import SHOWN, Views
 
 _UNEVEN = "The periods are unevenly spaced; each is compared with the one before it in the data."
@@ -47,7 +48,7 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     effects = Effects(blocks, weights) if blocks else None
     # The periods are few, and the units lie within the clusters: neither counts against the errors.
     further = [j for j, b in enumerate(blocks) if not _is_plain(b, unit) and not _is_plain(b, time)]
-    left = [y, d, x] if effects is None else effects.absorb_each([y, d, x])
+    left = [y, d, x] if effects is None else [*effects.keep([y, d]), effects.absorb(x)]
     check_identified(levels, np.column_stack(left[:2]), left[2])
 
     views = Views(rows, unit.codes, time.codes if time_effects else None, design.weights, effects)
@@ -73,25 +74,22 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     counts = levels_of([unit, *periods, *large])
     if time_effects:
         counts[time.name] = len(labels)
-    # Correlated random effects leave the units' effects in the targets, for the learners.
-    by_period = (
-        Effects(blocks_of(periods, weights), weights)
-        if approach == "cre" and time_effects
-        else None
-    )
-    from_targets = by_period if approach == "cre" else effects
-    return _demeaned(
-        from_targets, Absorbed(effects, scale, counts, design, with_fixed_effects), design
-    )
+    from_targets = effects
+    if approach == "cre":
+        # The units' effects stay in the targets, for the learners.
+        from_targets = Effects(blocks_of(periods, weights), weights) if time_effects else None
+    return _demeaned(from_targets, partial(Absorbed, effects, scale, counts), design)
 
 
-def _demeaned(from_targets: Effects | None, absorbed: Absorbed, design: Design) -> Design:
+def _demeaned(
+    from_targets: Effects | None, absorbed: Callable[..., Absorbed], design: Design
+) -> Design:
     """Take some of the effects out of the outcome and the treatments before they are learned."""
     redo = partial(_demeaned, from_targets, absorbed)
     y, d = design.y, design.d
     if from_targets is not None:
         y, d = from_targets.absorb_each([y, d])
-    return replace(design, y=y, d=d, absorbed=absorbed._replace(original=design, redo=redo))
+    return replace(design, y=y, d=d, absorbed=absorbed(original=design, redo=redo))
 
 
 def _is_plain(block: Block, factor: Grouping) -> bool:

@@ -48,18 +48,14 @@ def with_fixed_effects(original: Design) -> Design:
     design, large = original, original.large_factors
     if not large:
         return design
-    for label, factor in large.items():
+    for factor in large.values():
         if not factor.slopes:
             design = design.warning(*check_lagged_outcome(design, factor.codes, differenced=False))
-        if factor.why_large != DECLARED and design.account.notes == original.account.notes:
-            design = design.noting(
-                f"The factors are fixed effects, as `{label}` {factor.why_large}."
-            )
-    factors = [f for f in design.factors.values() if f.why_large or not f.slopes]
-    effects, dummies = (
-        Effects(blocks_of(factors, design.row_weights), design.row_weights),
-        dummies_of(factors),
-    )
+    if label := next((k for k, factor in large.items() if factor.why_large != DECLARED), None):
+        why = large[label].why_large
+        design = design.noting(f"The factors are fixed effects, as `{label}` {why}.")
+    factors, weights = design.absorbable_factors, design.row_weights
+    effects, dummies = Effects(blocks_of(factors, weights), weights), dummies_of(factors)
     roles = np.column_stack(effects.keep([design.y, design.d, design.z]))
     within, made_of = {}, dict(design.variables.of_controls)
     for formula, x in design.by_formula().items():

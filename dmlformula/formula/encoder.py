@@ -5,7 +5,6 @@ import pickle
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -33,8 +32,6 @@ class Encoder:
         What the columns are, for messages.
     terms, expanded, values
         The terms, and their factors' values on the fitted ``rows``.
-    **form
-        The further arguments of ``build_matrix``.
 
     Attributes
     ----------
@@ -49,9 +46,8 @@ class Encoder:
         expanded: list[Term],
         values: Mapping[str, Value],
         rows: Ints,
-        **form: Any,
     ) -> None:
-        self._what, self._terms, self._form = what, expanded, form
+        self._what, self._terms = what, expanded
         expressions = terms.of(expanded)
         self._states = {x.label: x.state for x in expressions}
         self._shifts = [x.label for x in expressions if x.shifts]
@@ -83,7 +79,7 @@ class Encoder:
             label: terms.expressions[label].evaluate(rows, like) if len(rows) else _take(like, rows)
             for label, like in self._fitted.items()
         }
-        return build_matrix(self._what, self._terms, values, len(rows), **self._form), present
+        return build_matrix(self._what, self._terms, values, len(rows)), present
 
     def _resolved(self, source: Source) -> Terms:
         """The expressions with what they learned, on other rows held as the fitted ones were."""

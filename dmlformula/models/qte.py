@@ -40,9 +40,7 @@ def quantile_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
 
     Without an instrument the treatment is its own, and everyone complies.
     """
-    role, arms = (
-        ("instrument", design.instrument_arms) if design.instruments else ("treatment", design.arms)
-    )
+    role, arms = design.assigning
     assert arms is not None
     _check_tails(levels, design, fit)
     p, nested = fit.propensities(role, arms), _nested_propensities(role, arms, fit)

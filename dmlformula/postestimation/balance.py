@@ -29,7 +29,7 @@ class Contrast(NamedTuple):
 def contrast(run: Run, record: Record, parameter: str | None) -> Contrast:
     """The two arms that a parameter compares; with an instrument, the instrument's."""
     design, fit = run.design, run.replay(0)[1]
-    arms = design.instrument_arms if design.instruments else design.arms
+    arms = design.assigning[1]
     others = fit.assignment()
     if arms is None or others is None:
         raise OptionError(

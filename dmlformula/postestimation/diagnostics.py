@@ -222,6 +222,6 @@ def shown_controls(design: Design) -> list[str]:
     """The controls, without the dummies and demeaned copies that stand for fixed effects."""
     if design.absorbed is None:
         return list(design.x.names)
-    dummies = dummies_of(f for f in design.factors.values() if f.why_large or not f.slopes)
+    dummies = dummies_of(design.absorbable_factors)
     copies = {name + DEMEANED for name in design.x.names}
     return [name for name in design.x.names if name not in dummies and name not in copies]

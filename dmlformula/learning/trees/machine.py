@@ -1,7 +1,7 @@
 """What the tree kernels need and numba lacks: a few vector instructions and a tiny generator.
 
 The instructions are written in LLVM's portable form, so they compile for any processor.
-Only this file uses LLVM and numba's private options, which is why numba's version has a ceiling.
+They and ``runtime/jit.py`` rest on numba's internals, which is why its version has a ceiling.
 """
 
 from typing import Any
