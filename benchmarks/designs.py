@@ -25,11 +25,18 @@ class Draw:
     truth: float = THETA
     options: dict = field(default_factory=dict)
     read: Callable = lambda result: result.summary_frame().iloc[0]
+    twin: "Draw | None" = None
+    """The same problem put to a model that takes true nuisances, if this one does not."""
+
+    def fit(self, **options):
+        return getattr(dml, self.model)(self.formula, self.data, **self.options | options)
+
+    def limits(self, result):
+        """The estimate and its confidence limits."""
+        return tuple(self.read(result).iloc[[0, -2, -1]])
 
     def call(self, **options):
-        """The estimate and its confidence limits."""
-        result = getattr(dml, self.model)(self.formula, self.data, **self.options | options)
-        return tuple(self.read(result).iloc[[0, -2, -1]])
+        return self.limits(self.fit(**options))
 
 
 def normal(rng, n=1000, p=10, correlation=0.5):

@@ -42,6 +42,7 @@ def _econml(draw):
 
 
 def oracle(draw):
+    draw = draw.twin or draw
     if draw.known is None:
         return (np.nan,) * 3
     return draw.call(learner={role: dml.Known(x) for role, x in draw.known.items()})
