@@ -11,7 +11,8 @@ from ..arrays import Floats, Mask
 from ..data.design import Design
 from ..data.parts import Arms
 from ..errors import DataError, DMLWarning, IdentificationError, LearnerError, quoted
-from ..learning.base import Job, Learner, Member, Predicted, not_probabilities, predict
+from ..learning.base import Job, Learner, Member, Predicted, Predictor, not_probabilities, predict
+from ..learning.default import Default
 from ..learning.folds import Folds
 from ..learning.registry import bind, has_known
 from ..options import Options
@@ -182,6 +183,20 @@ class CrossFit:
             found = [self.learned(role, j) for j in range(count)]
         return np.array([n.values for n in found if n]).T if all(found) else None
 
+    def is_default(self, role: str) -> bool:
+        """Whether a role has the default learner, and that has controls to learn from."""
+        return isinstance(self._learner(role), Default) and self.design.x.shape[1] > 0
+
+    def show(self, request: Request, values: Floats) -> None:
+        """List a nuisance that the score put together from others."""
+        (column,) = self._columns([request])
+        rows = None if request.rows is None else np.asarray(request.rows)
+        label = bind(self._learner(request.role), partial(self.design.controls, "")).label
+        losses = self._losses(column.target, values, rows)
+        self.nuisances.append(
+            Nuisance(column.name, request.role, label, values, *losses, [], [], None, request.kind, column.meaning)
+        )
+
     def is_known(self, role: str) -> bool:
         """Whether a role's predictions were made elsewhere."""
         return has_known(self._learner(role))
@@ -268,6 +283,8 @@ class CrossFit:
         controls = partial(design.controls, request.view)
         learner = bind(self._learner(request.role), controls)
 
+        terms: list[Predictor | None] = [None] * len(columns)
+
         def run(only: int | None) -> Predicted:
             own, own_targets = folds, targets
             if only is not None and request.by_fold is not None:
@@ -275,6 +292,8 @@ class CrossFit:
                 own_targets = np.asfortranarray(request.by_fold(only), dtype=float)
             job = self._job(columns, own_targets, own)
             predicted = predict(learner, controls(), job)
+            if isinstance(learner, Default) and only is None:
+                terms[:] = learner.terms(controls(), job)
             for fold, piece in enumerate(predicted.folds):
                 values[own.test_rows(fold)] = piece
             return predicted
@@ -284,7 +303,7 @@ class CrossFit:
             _check_probabilities(learner, columns, values, rows)
             np.clip(values, 0.0, 1.0, out=values)
         values.flags.writeable = False
-        for column, target, fitted in zip(columns, targets.T, values.T, strict=True):
+        for column, target, fitted, own in zip(columns, targets.T, values.T, terms, strict=True):
             self.store.nuisances[column.position, column.name] = Nuisance(
                 column.name,
                 column.request.role,
@@ -296,6 +315,8 @@ class CrossFit:
                 request.within,
                 request.kind,
                 column.meaning,
+                request.view,
+                own,
             )
 
     def _job(self, columns: list[_Column], targets: Floats, folds: Folds) -> Job:

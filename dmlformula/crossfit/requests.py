@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Floats, Mask, is_dummy
 from ..errors import DataError
-from ..learning.base import Complaint, Kind, Member
+from ..learning.base import Complaint, Kind, Member, Predictor
 
 
 class Meaning(NamedTuple):
@@ -92,3 +92,6 @@ class Nuisance(NamedTuple):
     within: Mask | None
     kind: Kind
     meaning: Meaning | None
+    view: str = ""
+    terms: Predictor | None = None
+    """From the controls in that view to the terms that the default learner used."""

@@ -29,6 +29,7 @@ class Sample:
     weights: Floats | None = None
     fold: Ints | None = None
     effects: Effects | None = None
+    inflation: Floats | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -52,6 +53,8 @@ class Sample:
 
         Folds within 25% of each other keep the paper's pooled variance, which is then within 2%.
         """
+        if self.inflation is not None:
+            influence = influence * self.inflation[:, None]
         if self.fold is None:
             return influence
         mass = np.bincount(self.fold, self.weights)

@@ -13,6 +13,7 @@ from ..errors import quoted
 from .backfitting import net_of_effects
 from .estimate import Estimate
 from .solvers import solve_linear
+from .unshrunk import K, pilot, span_of
 
 PARTIALLING_OUT, IV_TYPE = "partialling-out", "iv-type"
 
@@ -26,6 +27,36 @@ def residuals(fit: CrossFit, *requests: Request) -> list[Floats]:
     asked, slopes = zip(*(_disentangled(fit, request) for request in requests), strict=True)
     found = zip(net_of_effects(fit, asked), slopes, strict=True)
     return [left if back is None else left @ back for left, back in found]
+
+
+def partialled_out(design: Design, fit: CrossFit) -> list[Floats]:
+    """The residuals of the outcome, the treatments and any instruments."""
+    outcome, others = mean_of("outcome", design.y), [mean_of("treatment", design.d)]
+    others += [mean_of("instrument", design.z)] if design.instruments else []
+    if not fit.is_default("outcome"):
+        return residuals(fit, outcome, *others)
+    assigned = residuals(fit, *others)
+    v, along = assigned[0], assigned[-1][:, 0]
+    first = pilot(span_of(design, fit.nuisances, along), design.y, design.d, design.d - v)
+    target = design.y - design.d @ first
+    (left,) = residuals(fit, mean_of("outcome", target, name="g(X)", meanings=[Meaning("g")]))
+    fit.show(outcome, design.y - left - v @ first)
+    span = span_of(design, fit.nuisances, along)
+    if K("OFF", 0):
+        return [left + v @ first, *assigned]
+
+    def better(left, target):
+        a, b = span.left(left), span.left(target)
+        if K("W", 1) == 0:
+            return a
+        w = np.clip(np.sum(b * (b - a), axis=0) / np.sum((b - a) ** 2, axis=0), 0, 1)
+        w = w if K("W", 1) == 2 else w > 0.5
+        return b + w * (a - b)
+
+    assigned = [better(x, r.target) for x, r in zip(assigned, others)]
+    left = better(left, target)
+    fit.sample.inflation = np.maximum(span.inflation(assigned[-1][:, 0]), span.inflation(left))
+    return [left + assigned[0] @ first, *assigned]
 
 
 def with_learned_g(first: Estimate, design: Design, fit: CrossFit) -> Estimate:

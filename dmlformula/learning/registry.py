@@ -9,19 +9,18 @@ from ..data.controls import Controls
 from ..errors import LearnerError, quoted, suggest
 from .adapter import Adapter
 from .base import Learner
-from .boosted_lasso import BoostedLasso
 from .composite import Composite, Named, Stack, WithControls
+from .default import DEFAULT
 from .linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, RLasso
 from .network import NeuralNet
 from .simple import Known, Mean
-from .trees import Boosting, Forest, StackBoosting, StackForest, Tree
+from .smooth import KernelRidge
+from .trees import Boosting, Forest, Tree
 
 ROLES = ("outcome", "treatment", "instrument")
 
 _BUILT_IN: dict[str, Learner] = {
-    "auto": Named(
-        [Stack([Lasso(), QuadraticLasso(), StackForest(), StackBoosting(), BoostedLasso()])], "auto"
-    ),
+    "auto": DEFAULT,
     **{
         learner.name: learner
         for learner in (
@@ -31,6 +30,7 @@ _BUILT_IN: dict[str, Learner] = {
             ElasticNet(),
             RLasso(),
             QuadraticLasso(),
+            KernelRidge(),
             Tree(),
             Forest(),
             Boosting(),

@@ -3,12 +3,11 @@
 from typing import Any, Unpack
 
 from ..crossfit.crossfit import CrossFit
-from ..crossfit.requests import mean_of
 from ..data.design import Design
 from ..errors import check_choice
 from ..estimation.estimate import Estimate
 from ..estimation.record import Estimand
-from ..estimation.residuals import IV_TYPE, PARTIALLING_OUT, residuals, with_learned_g
+from ..estimation.residuals import IV_TYPE, PARTIALLING_OUT, partialled_out, with_learned_g
 from ..estimation.solvers import solve_linear
 from ..options import Shared, with_shared_options
 from ..results.instrumented import IVResults
@@ -17,12 +16,7 @@ from .model import Model, fit_model
 
 def partialling_out(design: Design, fit: CrossFit) -> Estimate:
     """(Y − ℓ − θ′(D − m))(Z − r): two-stage least squares on the residuals."""
-    u, v, w = residuals(
-        fit,
-        mean_of("outcome", design.y),
-        mean_of("treatment", design.d),
-        mean_of("instrument", design.z),
-    )
+    u, v, w = partialled_out(design, fit)
     return solve_linear(y=u, d=v, z=w).named(outcome_slopes=lambda: [1.0])
 
 

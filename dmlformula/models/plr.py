@@ -6,14 +6,13 @@ import numpy as np
 
 from ..arrays import Floats
 from ..crossfit.crossfit import CrossFit
-from ..crossfit.requests import mean_of
 from ..crossfit.sample import current_sample
 from ..data.design import Design
 from ..data.periods import serial
 from ..errors import check_choice
 from ..estimation.estimate import Estimate, Representer
 from ..estimation.record import Estimand
-from ..estimation.residuals import IV_TYPE, PARTIALLING_OUT, residuals, with_learned_g
+from ..estimation.residuals import IV_TYPE, PARTIALLING_OUT, partialled_out, with_learned_g
 from ..estimation.solvers import invert, solve_linear
 from ..options import Shared, with_shared_options
 from ..results.results import Results
@@ -22,7 +21,7 @@ from .model import Model, fit_model
 
 def partialling_out(design: Design, fit: CrossFit) -> Estimate:
     """Robinson's score: regress the outcome's residual on the treatments'."""
-    u, v = residuals(fit, mean_of("outcome", design.y), mean_of("treatment", design.d))
+    u, v = partialled_out(design, fit)
     estimate = solve_linear(y=u, d=v, z=v).named(outcome_slopes=lambda: [1.0])
     return estimate.named(representer=lambda: residual_representer(estimate.resid, v))
 

@@ -13,7 +13,7 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
-_FOLDERS = (Path(__file__).parent, Path(__file__).parents[1] / "learning")
+_FOLDERS = [Path(__file__).parents[1] / x for x in ("runtime", "learning/linear", "learning/trees")]
 _SOURCES = hashlib.sha256(
     b"".join(path.read_bytes() for folder in _FOLDERS for path in sorted(folder.rglob("*.py")))
 ).hexdigest()
@@ -23,7 +23,7 @@ class _Cache(FunctionCache):
     """numba's cache, which here is only ever a saving: any fault in it leads to compiling.
 
     numba stamps a kernel by its own file, but its code includes that of the kernels it calls. So
-    each is stamped by the sources of all the learners.
+    each is stamped by the sources of all the compiled learners.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -184,6 +184,11 @@ class Columns:
         _gather(self.values, self.units, self.terms, centre, rows, root, out)
         return out
 
+    def scores(self, controls: Ints, rows: Ints) -> Floats:
+        """``(rows, controls)``: some controls as they enter a product."""
+        centre, inverse, limit = self.units[controls, :3].T
+        return ((self.values[np.ix_(controls, rows)].T - centre) * inverse).clip(-limit, limit)
+
     def combine(self, coef: Floats, centre: Floats) -> Floats:
         """(X − centre)·coef for every row."""
         out, k = np.zeros(self.n_rows), self.n_dense

@@ -14,7 +14,7 @@ from ...data.controls import Controls
 from ...errors import LearnerError
 from ...runtime.workers import Workers
 from ..base import Job, Learner, Predictor, prepared, side_by_side
-from .columns import Columns
+from .columns import PLAIN, Columns
 
 UNCONVERGED = "the solver did not converge, so its predictions may be poor"
 
@@ -55,6 +55,46 @@ class LinearFit:
     def predict_new(self, x: Controls) -> Floats:
         """Predict other rows."""
         return self.on(x).predict(np.arange(x.shape[0]))
+
+    def slopes(self, rows: Ints) -> Floats:
+        """``(rows, p)``: how the index rises with a standard deviation of each dense control."""
+        columns, used = self.columns, np.flatnonzero(self.coef[: self.columns.n_dense])
+        slopes = np.zeros((len(columns.values), len(rows)))
+        for (a, b), coef in zip(columns.terms[used], self.coef[used], strict=True):
+            if b > PLAIN:
+                first, second = columns.scores(np.array([a, b]), rows).T
+                slopes[a] += coef * second
+                slopes[b] += coef * first
+            else:
+                knot = -np.inf if b == PLAIN else columns.units[a, 1 - b]
+                slopes[a] += coef * np.sign(columns.values[a, rows] - knot) / columns.units[a, 1]
+        return slopes.T
+
+    @staticmethod
+    def steepest(slopes: Floats, most: int) -> Ints:
+        """The controls that have slopes, from the largest down."""
+        size = np.sum(slopes**2, axis=0)
+        return np.argsort(-size)[: min(most, np.count_nonzero(size))]
+
+    def largest_terms(self, rows: Ints, most: int) -> Ints:
+        """The dense terms in use, from the one that varies most over some rows down."""
+        used = np.flatnonzero(self.coef[: self.columns.n_dense])
+        size = np.abs(self.coef[used]) * self.columns.only(used).gather(rows).std(axis=1)
+        return self.columns.terms[used[np.argsort(-size)[:most]]]
+
+    def without(self, controls: Ints) -> "LinearFit":
+        """The model less the terms that are made of some dense controls alone."""
+        first, second = self.columns.terms.T
+        inside = np.isin(first, controls) & (np.isin(second, controls) | (second <= PLAIN))
+        coef = self.coef.copy()
+        coef[np.flatnonzero(inside)] = 0.0
+        return replace(self, coef=coef)
+
+    def terms(self, x: Controls) -> Floats:
+        """``(rows, terms)``: each dense term in use, times its coefficient, on some rows."""
+        used = np.flatnonzero(self.coef[: self.columns.n_dense])
+        columns = self.columns.on(x).only(used)
+        return columns.gather(np.arange(x.shape[0]), self.centre[used]).T * self.coef[used]
 
     def link(self, index: Floats) -> Floats:
         """Turn the linear index into predictions."""

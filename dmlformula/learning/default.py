@@ -1,0 +1,44 @@
+"""The default learner."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..arrays import Floats
+from ..data.controls import Controls
+from .base import Job, Predictor, side_by_side
+from .boosted_lasso import BoostedLasso
+from .composite import Named, Stack
+from .linear import Lasso
+from .refinement import LASSO, lasso_fits
+from .smooth import KernelRidge
+from .splines import Splines
+from .trees import StackBoosting, StackForest
+
+_CURVES = KernelRidge(), Splines()
+
+
+@dataclass(frozen=True)
+class Default(Named):
+    """A stack whose members also offer their terms, for a last regression without shrinkage."""
+
+    def terms(self, x: Controls, job: Job) -> list[Predictor]:
+        """For each target, the terms of the first fold's lasso and kernel.
+
+        Each is scaled by its likely effect, in standard deviations of the noise.
+        """
+        fold, no_rows = job.folds.tested()[0], x.take(np.arange(0))
+        rows, found = job.folds.train_rows(fold)[:10_000], []
+        for target, values in enumerate(job.targets.T):
+            lasso = lasso_fits(x, job)[fold, target]
+            noise = max(np.std(values[rows] - lasso.predict(rows)), 1e-5 * np.ptp(values[rows]), 1e-300)
+            scaled = replace(lasso, coef=lasso.coef * (noise if lasso.logistic else 1 / noise))
+            models = [scaled, *(member.fitted(x, job)[fold, target] for member in _CURVES)]
+            found.append(partial(side_by_side, [model.on(no_rows).terms for model in models]))
+        return found
+
+
+DEFAULT = Default(
+    [Stack([Lasso(), LASSO, *_CURVES, StackForest(), StackBoosting(), BoostedLasso()])], "auto"
+)
