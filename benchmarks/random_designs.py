@@ -73,7 +73,8 @@ def sample(rng, n, shape, structure):
     elif structure == "levels":
         group = _groups(rng, n, max(21, n // rng.integers(8, 50)))
         columns = {"group": [f"level {k}" for k in group]}
-        options = pick(rng, [{}, {"cluster": "group"}])
+        if options := pick(rng, [{}, {"cluster": "code"}]):
+            columns["code"] = group
     elif structure == "series":
         persist = partial(lfilter, [0.8], [1, -0.6])
         shared, options = persist(rng.standard_normal((p, n))), {"hac": round(1.3 * n ** (1 / 3))}

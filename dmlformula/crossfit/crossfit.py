@@ -17,7 +17,8 @@ from ..learning.folds import Folds
 from ..learning.registry import bind, has_known
 from ..options import Options
 from ..runtime.workers import Workers
-from .overlap import Overlap, bounded
+from .arms import in_every_arm, job_in_every_arm
+from .overlap import Overlap, bounded, with_level_effects
 from .requests import Meaning, Nuisance, Request, probability_of
 from .sample import Sample
 
@@ -116,6 +117,7 @@ class CrossFit:
                     id(request.within),
                     request.view,
                     request.by_fold,
+                    id(request.arms),
                 )
                 role = request.role if self.shared and self.shared.by_role else None
                 jobs.setdefault((self._learner(request.role), role, *shares), []).append(column)
@@ -150,6 +152,8 @@ class CrossFit:
         else:
             p = np.maximum(p, 1e-12)
             p /= p.sum(axis=1, keepdims=True)
+        if self.design.effects is not None and not self.is_known(role):
+            p = with_level_effects(p, arms.code, self.design.effects)
         p, kept = self.bound(arms.name, p, divides)
         if kept is not None:
             self.sample.weights = kept * (
@@ -279,7 +283,8 @@ class CrossFit:
             targets[~rows] = 0.0
         if not np.isfinite(targets.sum()):
             raise DataError(f"The target of `{columns[0].name}` is NaN or infinite in some rows.")
-        values = np.zeros(targets.shape, order="F")
+        copies = 1 if request.arms is None else int(request.arms.max()) + 1
+        values = np.zeros((copies * design.n, len(columns)), order="F")
         controls = partial(design.controls, request.view)
         learner = bind(self._learner(request.role), controls)
 
@@ -291,11 +296,14 @@ class CrossFit:
                 own = replace(folds, test=folds.test & (np.arange(len(folds)) == only)[:, None])
                 own_targets = np.asfortranarray(request.by_fold(only), dtype=float)
             job = self._job(columns, own_targets, own)
-            predicted = predict(learner, controls(), job)
+            x = controls()
+            if request.arms is not None:
+                x, job = in_every_arm(x, copies), job_in_every_arm(job, request.arms, copies)
+            predicted = predict(learner, x, job)
             if isinstance(learner, Default) and only is None:
-                terms[:] = learner.terms(controls(), job)
+                terms[:] = learner.terms(x, job)
             for fold, piece in enumerate(predicted.folds):
-                values[own.test_rows(fold)] = piece
+                values[job.folds.test_rows(fold)] = piece
             return predicted
 
         passes = self._pool.map(run, [None] if request.by_fold is None else range(len(folds)))
@@ -304,6 +312,8 @@ class CrossFit:
             np.clip(values, 0.0, 1.0, out=values)
         values.flags.writeable = False
         for column, target, fitted, own in zip(columns, targets.T, values.T, terms, strict=True):
+            by_arm = None if request.arms is None else fitted.reshape(copies, -1).T
+            fitted = fitted if by_arm is None else by_arm[np.arange(design.n), request.arms]
             self.store.nuisances[column.position, column.name] = Nuisance(
                 column.name,
                 column.request.role,
@@ -316,6 +326,7 @@ class CrossFit:
                 request.kind,
                 column.meaning,
                 request.view,
+                by_arm,
                 own,
             )
 

@@ -5,10 +5,14 @@ from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-from ..arrays import Floats, Mask
+from ..arrays import Floats, Ints, Mask
 from ..errors import IdentificationError
+from ..fixed_effects.effects import Effects
 from ..options import DefaultClip, Options
+
+_STEPS = 20
 
 
 def floors(clip: float | None, shares: Floats) -> Floats:
@@ -37,7 +41,7 @@ class Overlap(NamedTuple):
 
 def bounded(
     name: str, p: Floats, divides: Any, options: Options
-) -> tuple[Floats, Mask | None, Overlap]:
+) -> tuple[Floats, Ints, Mask | None, Overlap]:
     """The arms' clipped propensities, the rows that ``trim`` keeps, and their overlap."""
     shares, trim = p.mean(axis=0), options.trim or 0.0
     extreme, floor = floors(Options.clip, shares), floors(options.clip, shares)
@@ -59,3 +63,16 @@ def bounded(
         )
     ceiling = 1 - floor[::-1] if len(floor) == 2 else 1
     return np.clip(p, floor, ceiling), kept if trim else None, overlap
+
+
+def with_level_effects(p: Floats, code: Ints, effects: Effects) -> Floats:
+    """Add fixed effects to the arms' log odds, until each level has its own share of each arm.
+
+    Böhning's (1992) steps use one curvature for all rows, so each is least squares on the effects.
+    """
+    index, taken = np.log(p.clip(1e-6)), np.equal.outer(code, range(1, p.shape[1]))
+    for _ in range(_STEPS):
+        gap = taken - softmax(index, axis=1)[:, 1:]
+        step = gap - effects.absorb(gap)
+        index[:, 1:] += 2 * (step + step.sum(axis=1, keepdims=True))
+    return softmax(index, axis=1)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Mask, is_dummy
+from ..arrays import Floats, Ints, Mask, is_dummy
 from ..errors import DataError
 from ..learning.base import Complaint, Kind, Member, Predictor
 
@@ -35,6 +35,8 @@ class Request:
     """Each fold's own targets, where these differ; ``target`` then holds each row's fold's."""
     meanings: Sequence[Meaning | None] | None = None
     """What each target is, if the engine has a use for it; the design's own arrays need none."""
+    arms: Ints | None = None
+    """Each row's arm, if one model is to be learned for all arms and to predict each of them."""
 
 
 def mean_of(role: str, target: Any, **details: Any) -> Request:
@@ -93,5 +95,7 @@ class Nuisance(NamedTuple):
     kind: Kind
     meaning: Meaning | None
     view: str = ""
+    by_arm: Floats | None = None
+    """``(n, arms)``, from a model of all arms; ``values`` holds each row's own."""
     terms: Predictor | None = None
     """From the controls in that view to the terms that the default learner used."""

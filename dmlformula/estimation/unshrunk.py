@@ -5,7 +5,7 @@ among the terms that the learners used, so least squares on those terms takes it
 """
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 from ..arrays import Floats, Ints, standardised
 from ..crossfit.requests import Nuisance
 from ..data.design import Design
+from ..fixed_effects.effects import Effects
 
 K = lambda name, default: float(os.environ.get(name, default))
 MOST_ROWS = 100_000
@@ -22,27 +23,40 @@ _LEAST_SIGNAL = K("LS", 0.1)
 
 
 class Span:
-    """Columns that are orthonormal under some weights, and free of what ``absorb`` removes."""
+    """Regressors as columns that are orthonormal, and free of a constant and any fixed effects."""
 
-    def __init__(self, weights: Floats, absorb: Callable[[Floats], Floats], clusters: Sequence[Ints]) -> None:
-        self.weights, self._absorb, self._clusters = weights, absorb, clusters
-        self.columns = np.empty((len(weights), 0))
+    def __init__(self, weights: Floats, effects: Effects | None, clusters: Sequence[Ints]) -> None:
+        self.weights, self._effects, self._clusters = weights, effects, clusters
+        self.columns, self.recipe = np.empty((len(weights), 0)), np.empty((0, 0))
+
+    def absorb(self, values: Floats) -> Floats:
+        if self._effects is not None:
+            return self._effects.absorb(values)
+        return values - self.weights @ values / self.weights.sum()
+
+    def coordinates(self, values: Floats) -> Floats:
+        return ((values.T * self.weights) @ self.columns).T
 
     def left(self, values: Floats) -> Floats:
         """What least squares leaves of some columns."""
-        values = self._absorb(values)
-        return values - self.columns @ ((values.T * self.weights) @ self.columns).T
+        values = self.absorb(values)
+        return values - self.columns @ self.coordinates(values)
 
-    def components(self, columns: Floats, least: float) -> Floats:
-        """The principal components of what is new in some columns, down to a sum of squares."""
-        left = self.left(columns)
+    def add(self, regressors: Floats, least: float, along: Floats | None = None, share: float = 1.0, whole: bool = False) -> None:
+        values = self.absorb(regressors)
+        known = self.coordinates(values)
+        left = values - self.columns @ known
         rooted = left * np.sqrt(self.weights)[:, None]
         spectrum, turned = np.linalg.eigh(rooted.T @ rooted)
         kept = np.flatnonzero(spectrum > max(least, 1e-12 * spectrum.max(initial=0)))[::-1]
-        return left @ (turned[:, kept] / np.sqrt(spectrum[kept]))
-
-    def add(self, columns: Floats) -> None:
-        self.columns = np.hstack([self.columns, columns])
+        turned = turned[:, kept] / np.sqrt(spectrum[kept])
+        new = left @ turned
+        if along is not None:
+            fits = np.cumsum(self.cost(new, along)) <= share
+            fits &= fits.all() or not whole
+            new, turned = new[:, fits], turned[:, fits]
+        self.columns = np.hstack([self.columns, new])
+        self.recipe = np.block([[self.recipe, -self.recipe @ known @ turned], [np.zeros((len(turned), self.recipe.shape[1])), turned]])
 
     def _overlaps(self, columns: Floats, along: Floats) -> list[tuple[Floats, Floats]]:
         found = []
@@ -54,36 +68,32 @@ class Span:
     def cost(self, columns: Floats, along: Floats) -> Floats:
         return np.max([x.sum(axis=0) / total.sum() for x, total in self._overlaps(columns, along)], axis=0)
 
-    def inflation(self, along: Floats) -> Floats:
-        each = [x.sum(axis=1) / (total + 1e-300) for x, total in self._overlaps(self.columns, along)]
+    def inflation(self, along: Floats, first: int = 0) -> Floats:
+        each = [x.sum(axis=1) / (total + 1e-300) for x, total in self._overlaps(self.columns[:, first:], along)]
         leverage = np.max([h[c] for h, c in zip(each, self._clusters)], axis=0) if self._clusters else each[0]
         return np.maximum(1 - leverage, 0.05) ** -0.5
 
+    def add_lines(self, x: Floats, along: Floats, share: float = _LINEAR_SHARE) -> None:
+        if x.shape[1] <= min(_MOST_LINEAR, len(x) * share) and len(x) <= MOST_ROWS:
+            self.add(x, 1e-10, along, share, whole=True)
+        else:
+            self.recipe = np.vstack([self.recipe, np.zeros((x.shape[1], self.recipe.shape[1]))])
+
+    def add_curves(self, terms: Floats, along: Floats) -> None:
+        self.add(terms, _LEAST_SIGNAL, along, _CURVED_SHARE)
+
 
 def terms_of(design: Design, nuisances: Iterable[Nuisance]) -> Floats:
-    each = [n.terms(design.controls(n.view)) for n in nuisances if n.terms is not None]
+    each = [n.terms(design.controls(n.view)) for n in nuisances if n.terms is not None and n.by_arm is None and design.n <= MOST_ROWS]
     return np.hstack([np.empty((design.n, 0)), *each])
 
 
 def span_of(design: Design, nuisances: Iterable[Nuisance], along: Floats) -> Span:
-    weights = design.row_weights
-
-    def absorb(values: Floats) -> Floats:
-        if design.effects is not None:
-            return design.effects.absorb(values)
-        return values - np.average(values, axis=0, weights=weights)
-
     lags = design.index.lags
-    span = Span(weights, absorb, design.clusters if lags is None else [np.arange(design.n) // (lags + 1)])
-    if design.n > MOST_ROWS:
-        return span
-    x = design.x.dense
-    if x.shape[1] <= min(_MOST_LINEAR, design.n * _LINEAR_SHARE):
-        lines = span.components(standardised(x), 1e-10)
-        if span.cost(lines, along).sum() <= _LINEAR_SHARE:
-            span.add(lines)
-    curves = span.components(terms_of(design, nuisances), _LEAST_SIGNAL)
-    span.add(curves[:, np.cumsum(span.cost(curves, along)) <= _CURVED_SHARE])
+    span = Span(design.row_weights, design.effects, design.clusters if lags is None else [np.arange(design.n) // (lags + 1)])
+    if design.n <= MOST_ROWS:
+        span.add_lines(standardised(design.x.dense), along)
+        span.add_curves(terms_of(design, nuisances), along)
     return span
 
 

@@ -35,6 +35,11 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     # The outcomes of the arm that is averaged over are observed, and need no model.
     modelled = list({"att": every[:1], "atc": every[1:]}.get(estimand, every))
     outcome = partial(mean_in_arm, "outcome", design.outcome, y, arms)
+    if fit.is_default("outcome"):
+        from ..estimation.arms import pooled, balanced
+        p = fit.propensities("treatment", arms, divides=modelled)
+        among = {"att": 1, "atc": 0}.get(estimand)
+        return solve_linear(y=balanced(design, fit, arms, p, *pooled(design, fit, arms, p), {1: 1, 0: -1}, among), d=1.0 if among is None else arms.rows(among))
     *fitted, p = fit.propensities("treatment", arms, *map(outcome, modelled), divides=modelled)
     g = dict(zip(modelled, fitted, strict=True))
     # Each parameter is a contrast of arms, and the arm whose rows it is averaged over, if any.
@@ -139,6 +144,7 @@ def irm(formula: str, data: Any, *, estimand: str = "ate", **options: Unpack[Sha
         score,
         ("estimand",),
         roles={"treatment": "discrete"},
+        absorbs=True,
         narrower="`estimand='att'` or `'overlap'`" if estimand == "ate" else "`estimand='overlap'`",
     )
     return fit_model(model, formula, data, options)
