@@ -17,7 +17,9 @@ def in_every_arm(x: Controls, count: int) -> Controls:
         (n, p), arms = x.dense.shape, range(1, count)
         dense = np.zeros((count * n, p + count - 1), order="F")
         for arm in range(count):
-            dense[arm * n : (arm + 1) * n] = np.hstack([x.dense, np.tile(np.equal(arms, arm), (n, 1))])
+            dense[arm * n : (arm + 1) * n] = np.hstack(
+                [x.dense, np.tile(np.equal(arms, arm), (n, 1))]
+            )
         sparse = None if x.sparse is None else vstack([x.sparse] * count, format="csc")
         return Controls(dense, sparse, (*x.names[:p], *(f"arm {a}" for a in arms), *x.names[p:]))
 
@@ -28,6 +30,8 @@ def job_in_every_arm(job: Job, code: Ints, count: int) -> Job:
     """The job on such controls. It learns from a row in its own arm, and predicts it in all."""
     seen: Mask = np.equal.outer(range(count), code).ravel()
     folds = replace(job.folds, cell=np.tile(job.folds.cell, count)).restrict(seen)
-    weights, clusters = (None if v is None else np.tile(v, count) for v in (job.weights, job.clusters))
+    weights, clusters = (
+        None if v is None else np.tile(v, count) for v in (job.weights, job.clusters)
+    )
     targets = np.asfortranarray(np.tile(job.targets, (count, 1)))
     return replace(job, targets=targets, folds=folds, weights=weights, clusters=clusters)

@@ -48,7 +48,8 @@ class Store:
     @property
     def nbytes(self) -> int:
         """The memory that the rows take."""
-        kept = [self.folds.cell, *(nuisance.values for nuisance in self.nuisances.values())]
+        each = (n.values if n.by_arm is None else n.by_arm for n in self.nuisances.values())
+        kept = [self.folds.cell, *each]
         return sum(x.nbytes for x in kept) + (0 if self.answer is None else self.answer.nbytes)
 
 
@@ -187,18 +188,28 @@ class CrossFit:
             found = [self.learned(role, j) for j in range(count)]
         return np.array([n.values for n in found if n]).T if all(found) else None
 
-    def is_default(self, role: str) -> bool:
-        """Whether a role has the default learner, and that has controls to learn from."""
-        return isinstance(self._learner(role), Default) and self.design.x.shape[1] > 0
+    def is_default(self) -> bool:
+        """Whether the outcome has the default learner, and that has controls to learn from."""
+        return isinstance(self._learner("outcome"), Default) and self.design.x.shape[1] > 0
 
     def show(self, request: Request, values: Floats) -> None:
         """List a nuisance that the score put together from others."""
         (column,) = self._columns([request])
-        rows = None if request.rows is None else np.asarray(request.rows)
         label = bind(self._learner(request.role), partial(self.design.controls, "")).label
-        losses = self._losses(column.target, values, rows)
+        losses = self._losses(column.target, values, request.rows)
         self.nuisances.append(
-            Nuisance(column.name, request.role, label, values, *losses, [], [], None, request.kind, column.meaning)
+            Nuisance(
+                column.name,
+                request.role,
+                label,
+                values,
+                *losses,
+                [],
+                [],
+                None,
+                request.kind,
+                column.meaning,
+            )
         )
 
     def is_known(self, role: str) -> bool:

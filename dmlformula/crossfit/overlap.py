@@ -41,7 +41,7 @@ class Overlap(NamedTuple):
 
 def bounded(
     name: str, p: Floats, divides: Any, options: Options
-) -> tuple[Floats, Ints, Mask | None, Overlap]:
+) -> tuple[Floats, Mask | None, Overlap]:
     """The arms' clipped propensities, the rows that ``trim`` keeps, and their overlap."""
     shares, trim = p.mean(axis=0), options.trim or 0.0
     extreme, floor = floors(Options.clip, shares), floors(options.clip, shares)

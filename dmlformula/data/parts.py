@@ -27,6 +27,11 @@ class Arms:
         """An arm as it is shown, such as ``d=1``."""
         return f"{self.name}={self.levels[arm]}"
 
+    @property
+    def labels(self) -> list[str]:
+        """All the arms as they are shown."""
+        return [self.label(arm) for arm in range(len(self))]
+
     def chance(self, arm: int) -> str:
         """The name of an arm's propensity."""
         return f"P({self.label(arm)}|X)"

@@ -1,61 +1,167 @@
+"""The last regression of a model with arms, which mends its outcome model and its weights.
+
+The outcome's residual is regressed on the arms, any fixed effects and, with the default learner,
+the controls and the learners' terms. Adding that fit to the outcome model is the same as changing
+the inverse-propensity weights as little as will balance all those regressors exactly.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
 import numpy as np
-from dataclasses import replace
-from ..arrays import standardised
+
+from ..arrays import Floats, Ints, Mask
 from ..crossfit.arms import in_every_arm
-from ..crossfit.requests import mean_of
+from ..crossfit.crossfit import CrossFit
+from ..crossfit.requests import Nuisance, mean_of
 from .residuals import residuals
-from .unshrunk import *
+from .unshrunk import MOST_ROWS, Unshrunk, net_name, terms_of
 
-def pooled(design, fit, arms, p):
-    A, n, y = len(arms), design.n, design.y
-    D = 1.0 * np.equal.outer(arms.code, range(1, A))
-    first = pilot(span_of(design, fit.nuisances, D[:, 0] - p[:, 1]), y, D, p[:, 1:])
-    target = y - D @ first
-    if design.effects is not None:
-        (target,) = residuals(fit, mean_of("outcome", target, name="g(X)"))
-    own = fit(mean_of("outcome", target, name="pooled", arms=arms.code))
-    nu = fit.nuisances[-1]
-    g = (y - D @ first - target)[:, None] + np.append(0, first) + nu.by_arm
-    if K("ARM", 0):
-        g = g + np.array(fit.each([mean_of("outcome", target - own, name=f"a{a}", rows=arms.rows(a)) for a in range(A)])).T
-    if K("T", 0):
-        t = np.array(fit.each([mean_of("outcome", y, name=f"a{a}", rows=arms.rows(a)) for a in range(A)])).T
-        for a in range(A):
-            r = arms.rows(a); gap = (t - g)[r, a]
-            g[:, a] += np.clip(gap @ (y - g[:, a])[r] / (gap @ gap), 0, 1) * (t - g)[:, a]
-    return g, nu
+# Log odds that vary by less than this standard deviation differ by little more than the folds do.
+_LEAST_SPREAD = 0.1
+# A row's share in the variance counts up to this, at which its residual is doubled.
+_MOST_SHARE = 0.5
 
-def balanced(design, fit, arms, p, g, nu, contrast, among):
-    A, n, y, code = len(arms), design.n, design.y, arms.code
-    i = np.arange(n)
-    member, chance = (np.ones(n), 1) if among is None else (1.0 * arms.rows(among), p[:, among])
-    c = np.array([contrast.get(a, 0) for a in range(A)])
-    alpha = chance * c[code] / p[i, code]
-    if K("CAP", 0):
-        for a in range(A):
-            r = arms.rows(a); m = np.abs(alpha[r]).mean(); cap = m * K("CAP", 0) * r.sum() ** .5
-            alpha[r] = alpha[r].clip(-cap, cap)
-    w = design.row_weights
-    span = Span(w, design.effects, design.clusters)
-    x = standardised(design.x.dense)
-    dummies = np.broadcast_to(np.eye(A)[:, None, 1:], (A, n, A - 1))
-    raws = [dummies]; span.add(dummies[code, i], 1e-10)
-    if not K("OFF", 0):
-        raws.append(np.broadcast_to(x, (A, *x.shape))); span.add_lines(x, alpha)
-        t = terms_of(design, fit.nuisances)
-        t = np.concatenate([np.broadcast_to(t, (A, *t.shape)), nu.terms(in_every_arm(design.x, A)).reshape(A, n, -1)], axis=2)
-        raws.append(t); span.add_curves(t[code, i], alpha)
-        if K("HP", 1):
-            lo = standardised(np.log(p[:, 1:] / p[:, :1])) if K("HP", 1) == 1 else standardised(p[:, 1:])
-            raws.append(np.concatenate([dummies * lo, np.broadcast_to(lo, dummies.shape)], axis=2)); span.add(raws[-1][code, i], 1e-10)
-        if K("HX", 0):
-            raws.append(dummies * x); span.add_lines(raws[-1][code, i], alpha, K("HX", 0))
-    R = np.concatenate(raws, axis=2); R = R - R[code, i]
-    r = y - g[i, code]
-    beta = span.recipe @ span.coordinates(span.absorb(r))
-    left = span.left(r)
-    g = g + (R @ beta).T + (r - left)[:, None]
-    target = np.einsum("a,i,aik->k", c, w * member, R) @ span.recipe
-    alpha = span.left(alpha - c.sum() * member) * K("SH", 1) + c.sum() * member + span.columns @ target
-    fit.sample.inflation = span.inflation(alpha, (A - 1) * bool(design.clusters))
-    return member * (g @ c) + alpha * left
+
+@dataclass
+class ArmRegression:
+    """The regression on some rows of a fit, with their arms and each arm's propensity.
+
+    Attributes
+    ----------
+    rows : ndarray
+        Their positions in the design.
+    view : str
+        The view of the controls that they are learned from.
+    earlier : sequence of Nuisance
+        The propensities and whatever else was learned, for their terms.
+    """
+
+    fit: CrossFit
+    last: Unshrunk
+    rows: Ints
+    code: Ints
+    p: Floats
+    earlier: Sequence[Nuisance]
+    view: str = ""
+    _by_arm: list[Callable[[int], Floats]] = field(default_factory=list)
+    _arm_columns: Any = None
+
+    def __post_init__(self) -> None:
+        if self.fit.is_default():
+            self.last.add_controls()
+
+    @classmethod
+    def on_all_rows(cls, fit: CrossFit, code: Ints, p: Floats) -> "ArmRegression":
+        """Of a whole design. The information is that on its rarest arm."""
+        rarest = np.bincount(code).argmin()
+        last = Unshrunk.on(fit.design, (code == rarest) - p[:, rarest])
+        return cls(fit, last, np.arange(len(code)), code, p, list(fit.nuisances))
+
+    @property
+    def count(self) -> int:
+        """The number of arms."""
+        return self.p.shape[1]
+
+    def _dummies(self, arm: int | Ints) -> Floats:
+        return 1.0 * np.equal.outer(arm, range(1, self.count))
+
+    def _observed(self, by_arm: Callable[[int], Floats]) -> Floats:
+        values = by_arm(0).copy()
+        for arm in range(1, self.count):
+            values[self.code == arm] = by_arm(arm)[self.code == arm]
+        return values
+
+    def _add_by_arm(self, by_arm: Callable[[int], Floats], **limits: float) -> None:
+        self._by_arm.append(by_arm)
+        self.last.add(self._observed(by_arm), tracked=True, **limits)
+
+    def _changes(self, arm: int) -> Floats:
+        """How the regressors that depend on the arm would change if every row were in one."""
+        return np.hstack([by_arm(arm) - self._observed(by_arm) for by_arm in self._by_arm])
+
+    def learn(self, name: str, given: str, labels: Sequence[str], y: Floats) -> Floats:
+        """``(rows, arms)``: each arm's mean of an outcome, given on all rows of the design.
+
+        The default learner fits one model to all arms, with the arm as a further control, once a
+        first estimate of the arms' effects has been taken out. So does any fixed effect's part.
+        """
+        fit, design, rows = self.fit, self.fit.design, self.rows
+        terms, known = terms_of(design, self.earlier, rows), len(fit.nuisances)
+        effects = np.append(
+            0.0, self.last.pilot(terms, y[rows], self._dummies(self.code), self.p[:, 1:])
+        )
+        code, within = np.zeros(design.n, dtype=int), np.bincount(rows, minlength=design.n) > 0
+        code[rows] = self.code
+        target = y - effects[code]
+        if design.effects is not None:
+            (target,) = residuals(fit, mean_of("outcome", target, name=net_name(name, "X")))
+        details = {"view": self.view, "within": None if within.all() else within}
+        if fit.is_default() and design.n * self.count <= MOST_ROWS:
+            fit(mean_of("outcome", target, name=net_name(name, f"{given},X"), arms=code, **details))
+            learned = np.asarray(fit.nuisances[-1].by_arm)
+        else:
+            names = [net_name(name, f"{label},X") for label in labels]
+            each = (
+                mean_of("outcome", target, name=names[a], rows=code == a, **details)
+                for a in range(self.count)
+            )
+            learned = np.column_stack(fit.each(each))
+        g = (y - effects[code] - target)[rows, None] + effects + learned[rows]
+        start = self.last.span.columns.shape[1]
+        self._add_by_arm(lambda arm: np.tile(self._dummies(arm), (len(rows), 1)), share=np.inf)
+        self._arm_columns = slice(start, self.last.span.columns.shape[1])
+        if fit.is_default():
+            self._add_terms(terms, fit.nuisances[known:])
+            fit.warnings += self.last.check(y[rows] - self.own(g))
+        return g
+
+    def _add_terms(self, terms: Floats, learned: Sequence[Nuisance]) -> None:
+        design, rows = self.fit.design, self.rows
+        terms = np.hstack([terms, terms_of(design, learned, rows)])
+        pooled, own = learned[-1], np.empty((self.count, len(rows), 0))
+        if pooled.by_arm is not None and pooled.terms is not None:
+            own = np.array(
+                np.split(pooled.terms(in_every_arm(self.last.x, self.count)), self.count)
+            )
+        self._by_arm.append(lambda arm: np.hstack([terms, own[arm]]))
+        self.last.add_terms(self._observed(self._by_arm[-1]), tracked=True)
+        # An effect that varies with the propensity is the kind that biases an average.
+        log_odds = np.log(self.p[:, 1:].clip(1e-3) / self.p[:, :1].clip(1e-3))
+        log_odds -= log_odds.mean(axis=0)
+        self._add_by_arm(
+            lambda arm: np.hstack([log_odds, log_odds * self._dummies(arm)]),
+            least=_LEAST_SPREAD**2 * np.bincount(self.code).min(),
+        )
+
+    def own(self, g: Floats) -> Floats:
+        """Each row's value in its own arm."""
+        return g[np.arange(len(g)), self.code]
+
+    def mended(self, y: Floats, g: Floats) -> Floats:
+        """The arms' means of something, plus the regression of what they leave of it."""
+        span, resid = self.last.span, y - self.own(g)
+        coef = span.recipe @ span.coordinates(resid)
+        changes = np.column_stack([self._changes(arm) @ coef for arm in range(self.count)])
+        return g + changes + (resid - span.left(resid))[:, None]
+
+    def reweighting(self, weights: Floats, contrast: Mapping[int, int], member: Mask) -> Floats:
+        """What to add to the weights on the residuals, for a contrast of arms among some rows."""
+        span, total = self.last.span, sum(contrast.values()) * member
+        changes = sum(c * (span.weights * member) @ self._changes(a) for a, c in contrast.items())
+        return span.left(weights - total) + total + span.columns @ (changes @ span.recipe) - weights
+
+    def inflation(self, resid: Floats, weights: Sequence[Floats]) -> Floats:
+        """What scales each row's influence for its leverage, given each parameter's weights.
+
+        Without clusters, a row that holds much of the variance is scaled as by the jackknife: a
+        variance that rests on few such rows is more often too small than too large.
+        """
+        span = self.last.span
+        if span.clusters:
+            # The jackknife of the clusters allows for the arms' own means.
+            return span.inflation(resid, *weights, skip=self._arm_columns)
+        squares = np.square(np.array(weights) * span.weights)
+        shares = np.max(squares / squares.sum(axis=1, keepdims=True), axis=0)
+        return span.inflation() / (1 - np.minimum(shares, _MOST_SHARE))

@@ -13,7 +13,7 @@ from ..errors import quoted
 from .backfitting import net_of_effects
 from .estimate import Estimate
 from .solvers import solve_linear
-from .unshrunk import K, pilot, span_of
+from .unshrunk import Unshrunk, terms_of
 
 PARTIALLING_OUT, IV_TYPE = "partialling-out", "iv-type"
 
@@ -30,41 +30,39 @@ def residuals(fit: CrossFit, *requests: Request) -> list[Floats]:
 
 
 def partialled_out(design: Design, fit: CrossFit) -> list[Floats]:
-    """The residuals of the outcome, the treatments and any instruments."""
+    """The residuals of the outcome, the treatments and any instruments.
+
+    The default learner learns the outcome net of a first estimate θ̃, as E[Y|X] = θ̃′m + g. Learned
+    whole, it would have other errors in θ′m than m has, and these pull a large effect towards zero.
+    """
     outcome, others = mean_of("outcome", design.y), [mean_of("treatment", design.d)]
     others += [mean_of("instrument", design.z)] if design.instruments else []
-    if not fit.is_default("outcome"):
+    if not fit.is_default():
         return residuals(fit, outcome, *others)
     assigned = residuals(fit, *others)
-    v, along = assigned[0], assigned[-1][:, 0]
-    first = pilot(span_of(design, fit.nuisances, along), design.y, design.d, design.d - v)
-    target = design.y - design.d @ first
+    v, last = assigned[0], Unshrunk.on(design, assigned[-1][:, 0])
+    last.add_controls()
+    terms = terms_of(design, fit.nuisances)
+    effect, known = last.pilot(terms, design.y, design.d, design.d - v), len(fit.nuisances)
+    target = design.y - design.d @ effect
     (left,) = residuals(fit, mean_of("outcome", target, name="g(X)", meanings=[Meaning("g")]))
-    fit.show(outcome, design.y - left - v @ first)
-    span = span_of(design, fit.nuisances, along)
-    if K("OFF", 0):
-        return [left + v @ first, *assigned]
-
-    def better(left, target):
-        a, b = span.left(left), span.left(target)
-        if K("W", 1) == 0:
-            return a
-        w = np.clip(np.sum(b * (b - a), axis=0) / np.sum((b - a) ** 2, axis=0), 0, 1)
-        w = w if K("W", 1) == 2 else w > 0.5
-        return b + w * (a - b)
-
-    assigned = [better(x, r.target) for x, r in zip(assigned, others)]
-    left = better(left, target)
-    fit.sample.inflation = np.maximum(span.inflation(assigned[-1][:, 0]), span.inflation(left))
-    return [left + assigned[0] @ first, *assigned]
+    last.add_terms(np.hstack([terms, terms_of(design, fit.nuisances[known:])]))
+    fit.warnings += last.check(left)
+    fit.show(outcome, design.y - left - v @ effect)
+    left, *assigned = map(last.span.left, (left, *assigned))
+    fit.sample.inflation = last.span.inflation(left, assigned[-1][:, 0])
+    return [left + assigned[0] @ effect, *assigned]
 
 
 def with_learned_g(first: Estimate, design: Design, fit: CrossFit) -> Estimate:
     """Learn g from Y − θ̃′D, and solve (Y − θ′D − g)·z with the instruments z that gave θ̃.
 
     Group effects and the weak-instrument set keep to the first score: g holds one estimate of θ,
-    which suits neither effects that vary nor instruments too weak to give it.
+    which suits neither effects that vary nor instruments too weak to give it. The default learner
+    has learned g already.
     """
+    if fit.is_default():
+        return first
     d, target = fit.sample.absorb(design.d), design.y - design.d.dot(first.params)
     (left,) = residuals(
         fit, mean_of("outcome", target, name="g(X)", slot=1, meanings=[Meaning("g")])

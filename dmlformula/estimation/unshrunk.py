@@ -1,107 +1,183 @@
-"""A last regression, without shrinkage, of what the default learner leaves.
+"""The default learner's last regression, which shrinks nothing.
 
-Every learner shrinks, and so leaves part of each confounder in both residuals. That part lies
-among the terms that the learners used, so least squares on those terms takes it out.
+Every learner shrinks, and so leaves part of each confounder in the outcome's residual and in the
+treatment's alike. That part lies among the controls and the terms that the learners used, so least
+squares on those, over all the rows, takes it out.
 """
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from ..arrays import Floats, Ints, standardised
 from ..crossfit.requests import Nuisance
+from ..data.controls import Controls
 from ..data.design import Design
-from ..fixed_effects.effects import Effects
+from ..errors import DMLWarning, LearnerWarning
+from .span import Span
 
-K = lambda name, default: float(os.environ.get(name, default))
 MOST_ROWS = 100_000
-_MOST_LINEAR = 2_000
-_LINEAR_SHARE, _CURVED_SHARE = 0.5, K("CS", 0.1)
-_LEAST_SIGNAL = K("LS", 0.1)
+"""Shrinking k terms biases an estimate by under k/√n standard errors. With more rows than this,
+that is not worth the memory of the regression."""
+# The shares of the information that may go to the controls as they stand, to the learners' terms,
+# and to all regressors once a test has shown a bias. At the most they make an interval 1.4, 1.05
+# and 2 times as long.
+_LINES, _TERMS, _ALL = 0.5, 0.1, 0.75
+# A term counts if the square of its t statistic is expected to be this large.
+_LEAST_SIGNAL = 0.1
+_ROUNDING = 1e-10
+_MOST_LINES, _MOST_MULTIPLIED = 2_000, 20
+# The t statistics of a bias from which it is removed, and from which it is warned of if it stays.
+_REMOVED, _WARNED = 2.0, 3.0
 
 
-class Span:
-    """Regressors as columns that are orthonormal, and free of a constant and any fixed effects."""
+@dataclass
+class Unshrunk:
+    """The regression on some rows.
 
-    def __init__(self, weights: Floats, effects: Effects | None, clusters: Sequence[Ints]) -> None:
-        self.weights, self._effects, self._clusters = weights, effects, clusters
-        self.columns, self.recipe = np.empty((len(weights), 0)), np.empty((0, 0))
+    Attributes
+    ----------
+    x : Controls
+        On those rows.
+    along : ndarray
+        What the controls leave of the treatment or the instrument. Its sum of squares is the
+        information on the effect.
+    """
 
-    def absorb(self, values: Floats) -> Floats:
-        if self._effects is not None:
-            return self._effects.absorb(values)
-        return values - self.weights @ values / self.weights.sum()
+    span: Span
+    x: Controls
+    along: Floats
+    spent: float = 0.0
+    _has_lines: bool = False
 
-    def coordinates(self, values: Floats) -> Floats:
-        return ((values.T * self.weights) @ self.columns).T
+    @classmethod
+    def on(cls, design: Design, along: Floats) -> "Unshrunk":
+        """On all rows. In a time series, stretches as long as the dependence count as clusters."""
+        lags, clusters = design.index.lags, design.clusters
+        if lags:
+            clusters = (np.arange(design.n) // (lags + 1),)
+        return cls(Span(design.row_weights, design.effects, clusters), design.x, along)
 
-    def left(self, values: Floats) -> Floats:
-        """What least squares leaves of some columns."""
-        values = self.absorb(values)
-        return values - self.columns @ self.coordinates(values)
+    def add(
+        self,
+        regressors: Floats,
+        least: float = _ROUNDING,
+        share: float = _TERMS,
+        tracked: bool = False,
+    ) -> None:
+        """Add the leading components of some regressors, up to a share of the information."""
+        new, turned = self.span.components(regressors, least)
+        costs = self.span.costs(new, self.along)
+        fits = np.cumsum(costs) <= share
+        self.span.add(regressors, turned[:, fits], new[:, fits], tracked)
+        self.spent += costs[fits].sum()
 
-    def add(self, regressors: Floats, least: float, along: Floats | None = None, share: float = 1.0, whole: bool = False) -> None:
-        values = self.absorb(regressors)
-        known = self.coordinates(values)
-        left = values - self.columns @ known
-        rooted = left * np.sqrt(self.weights)[:, None]
-        spectrum, turned = np.linalg.eigh(rooted.T @ rooted)
-        kept = np.flatnonzero(spectrum > max(least, 1e-12 * spectrum.max(initial=0)))[::-1]
-        turned = turned[:, kept] / np.sqrt(spectrum[kept])
-        new = left @ turned
-        if along is not None:
-            fits = np.cumsum(self.cost(new, along)) <= share
-            fits &= fits.all() or not whole
-            new, turned = new[:, fits], turned[:, fits]
-        self.columns = np.hstack([self.columns, new])
-        self.recipe = np.block([[self.recipe, -self.recipe @ known @ turned], [np.zeros((len(turned), self.recipe.shape[1])), turned]])
+    def _add_whole(self, regressors: Floats, share: float) -> bool:
+        """Add all of some regressors or, if they cost more than a share, none."""
+        if regressors.shape[1] > min(_MOST_LINES, share * len(regressors)):
+            return False
+        new, turned = self.span.components(regressors, _ROUNDING)
+        if (cost := self.span.costs(new, self.along).sum()) <= share:
+            self.span.add(regressors, turned, new)
+            self.spent += cost
+        return bool(cost <= share)
 
-    def _overlaps(self, columns: Floats, along: Floats) -> list[tuple[Floats, Floats]]:
-        found = []
-        for cluster in self._clusters or [np.arange(len(along))]:
-            sums = csr_array((self.weights * along, (cluster, np.arange(len(along))))) @ columns
-            found.append((sums**2, np.bincount(cluster, self.weights * along**2)))
-        return found
+    def add_controls(self) -> None:
+        """Add the controls as they stand, unless they are too many."""
+        if len(self.along) <= MOST_ROWS:
+            self._has_lines = self._add_whole(standardised(self.x.dense), _LINES)
 
-    def cost(self, columns: Floats, along: Floats) -> Floats:
-        return np.max([x.sum(axis=0) / total.sum() for x, total in self._overlaps(columns, along)], axis=0)
+    def add_terms(self, terms: Floats, tracked: bool = False) -> None:
+        """Add what the learners used, each scaled by its likely effect over the noise."""
+        self.add(terms, _LEAST_SIGNAL, tracked=tracked)
 
-    def inflation(self, along: Floats, first: int = 0) -> Floats:
-        each = [x.sum(axis=1) / (total + 1e-300) for x, total in self._overlaps(self.columns[:, first:], along)]
-        leverage = np.max([h[c] for h, c in zip(each, self._clusters)], axis=0) if self._clusters else each[0]
-        return np.maximum(1 - leverage, 0.05) ** -0.5
+    def pilot(self, terms: Floats, y: Floats, d: Floats, expected: Floats) -> Floats:
+        """A first estimate: the coefficients on d, beside its predictions and some terms."""
+        trial, count = replace(self, span=copy(self.span)), d.shape[1]
+        trial.add_terms(terms)
+        columns = trial.span.left(np.column_stack([d, expected, y]))
+        columns *= np.sqrt(self.span.weights)[:, None]
+        scale = np.linalg.norm(columns[:, :count], axis=0) + 1e-300
+        own, given = columns[:, :count] / scale, columns[:, count:-1] / scale
+        directions, sizes, _ = np.linalg.svd(given, full_matrices=False)
+        directions = directions[:, sizes > 1e-7]
+        own = own - directions @ (directions.T @ own)
+        return np.linalg.lstsq(own, columns[:, -1], rcond=1e-7)[0] / scale
 
-    def add_lines(self, x: Floats, along: Floats, share: float = _LINEAR_SHARE) -> None:
-        if x.shape[1] <= min(_MOST_LINEAR, len(x) * share) and len(x) <= MOST_ROWS:
-            self.add(x, 1e-10, along, share, whole=True)
-        else:
-            self.recipe = np.vstack([self.recipe, np.zeros((x.shape[1], self.recipe.shape[1]))])
+    def check(self, resid: Floats) -> Iterator[DMLWarning]:
+        """Look for confounding among further regressors, and add those that show it or warn."""
+        if len(self.along) > MOST_ROWS:
+            return
+        for words, regressors in self._further(resid):
+            left, along = self.span.left(resid), self.span.left(self.along)
+            left = left - along * (self.span.weights @ (along * left)) / (
+                self.span.weights @ along**2 + 1e-300
+            )
+            size, t = _bias(self.span, regressors, along, left)
+            if (
+                abs(t) > _REMOVED
+                and not self._add_whole(regressors, _ALL - self.spent)
+                and abs(t) > _WARNED
+            ):
+                side = "high" if size > 0 else "low"
+                yield LearnerWarning(
+                    f"Bias may remain: the estimate is probably too {side}, "
+                    f"by about {abs(size):.1f} standard errors. The learners leave confounding in "
+                    f"{words}, which are too many for these rows to adjust for in full. Use fewer "
+                    "controls, or write among them any index or transform that you know to matter."
+                )
+                return
 
-    def add_curves(self, terms: Floats, along: Floats) -> None:
-        self.add(terms, _LEAST_SIGNAL, along, _CURVED_SHARE)
+    def _further(self, resid: Floats) -> Iterator[tuple[str, Floats]]:
+        z = standardised(self.x.dense)
+        if not self._has_lines:
+            yield "the controls", z
+        if z.shape[1] > _MOST_MULTIPLIED:
+            squares = standardised(np.column_stack([resid, self.along])).T @ standardised(z**2)
+            z = z[:, np.argsort(-np.sum(squares**2, axis=0))[:_MOST_MULTIPLIED]]
+        first, second = np.triu_indices(z.shape[1])
+        yield "the squares and products of the controls", standardised(z[:, first] * z[:, second])
 
 
-def terms_of(design: Design, nuisances: Iterable[Nuisance]) -> Floats:
-    each = [n.terms(design.controls(n.view)) for n in nuisances if n.terms is not None and n.by_arm is None and design.n <= MOST_ROWS]
-    return np.hstack([np.empty((design.n, 0)), *each])
+def _bias(span: Span, regressors: Floats, along: Floats, resid: Floats) -> tuple[float, float]:
+    """The bias, in standard errors, that lies among some regressors, and its own t statistic.
+
+    It is the product of two residuals' coefficients on them, without each unit's product with
+    itself: a second-order U-statistic, as in Liu, Mukherjee and Robins (2020). It needs no inverse,
+    so the regressors may outnumber the rows.
+    """
+    columns = span.left(regressors)
+    first, second = span.sums(columns, along), span.sums(columns, resid)
+    own = np.einsum("ij,ij->i", first, second)
+    total = first.sum(axis=0) @ second.sum(axis=0) - own.sum()
+    variance = _paired(first, second) - own @ own
+    rooted = columns * np.sqrt(span.weights)[:, None]
+    lengths = np.einsum("ij,ij->i", rooted, rooted)
+    # The regressors' mean eigenvalue, which is one if they are orthonormal.
+    scale = (_paired(rooted, rooted) - lengths @ lengths) / (lengths.sum() + 1e-300)
+    error = np.linalg.norm(span.sums(resid[:, None], along))
+    if min(variance, scale, error) <= 0 or lengths.sum() < _ROUNDING:
+        return 0.0, 0.0
+    return total / scale / error, total / np.sqrt(variance)
 
 
-def span_of(design: Design, nuisances: Iterable[Nuisance], along: Floats) -> Span:
-    lags = design.index.lags
-    span = Span(design.row_weights, design.effects, design.clusters if lags is None else [np.arange(design.n) // (lags + 1)])
-    if design.n <= MOST_ROWS:
-        span.add_lines(standardised(design.x.dense), along)
-        span.add_curves(terms_of(design, nuisances), along)
-    return span
+def _paired(first: Floats, second: Floats) -> float:
+    """The sum of the squared inner products of all pairs of rows."""
+    if first.shape[1] > len(first):
+        return float(np.sum((first @ second.T) ** 2))
+    return float(np.sum((first.T @ first) * (second.T @ second)))
 
 
-def pilot(span: Span, y: Floats, d: Floats, expected: Floats) -> Floats:
-    """A first estimate: the coefficients on d, given its predictions and the span."""
-    roots = np.sqrt(span.weights)[:, None]
-    own, given = span.left(d) * roots, standardised(span.left(expected)) * roots
-    given *= np.linalg.norm(span.left(expected), axis=0) > 1e-7 * np.linalg.norm(own, axis=0)
-    own = own - given @ np.linalg.lstsq(given, own, rcond=1e-7)[0]
-    scale = np.linalg.norm(own, axis=0) + 1e-300
-    return np.linalg.lstsq(own / scale, span.left(y) * roots[:, 0], rcond=1e-7)[0] / scale
+def terms_of(design: Design, nuisances: Iterable[Nuisance], rows: Ints | None = None) -> Floats:
+    """The terms that the default learner used for some nuisances, on some rows."""
+    rows = np.arange(design.n) if rows is None else rows
+    used = [n for n in nuisances if n.by_arm is None and len(rows) <= MOST_ROWS]
+    each = [n.terms(design.controls(n.view).take(rows)) for n in used if n.terms is not None]
+    return np.hstack([np.empty((len(rows), 0)), *each])
+
+
+def net_name(outcome: str, given: str) -> str:
+    """The name of an outcome's model, where a first estimate of the effect was taken out of it."""
+    return f"E[{outcome}|{given}] (net of the effect)"

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from ..arrays import Floats
 from ..data.controls import Controls
 from .base import Job, Predictor, side_by_side
 from .boosted_lasso import BoostedLasso
@@ -29,13 +28,16 @@ class Default(Named):
         Each is scaled by its likely effect, in standard deviations of the noise.
         """
         fold, no_rows = job.folds.tested()[0], x.take(np.arange(0))
-        rows, found = job.folds.train_rows(fold)[:10_000], []
+        rows = job.folds.train_rows(fold)[:10_000]
+        found: list[Predictor] = []
         for target, values in enumerate(job.targets.T):
             lasso = lasso_fits(x, job)[fold, target]
-            noise = max(np.std(values[rows] - lasso.predict(rows)), 1e-5 * np.ptp(values[rows]), 1e-300)
+            noise = max(
+                np.std(values[rows] - lasso.predict(rows)), 1e-5 * np.ptp(values[rows]), 1e-300
+            )
             scaled = replace(lasso, coef=lasso.coef * (noise if lasso.logistic else 1 / noise))
-            models = [scaled, *(member.fitted(x, job)[fold, target] for member in _CURVES)]
-            found.append(partial(side_by_side, [model.on(no_rows).terms for model in models]))
+            curves = [member.fitted(x, job)[fold, target].on(no_rows).terms for member in _CURVES]
+            found.append(partial(side_by_side, [scaled.on(no_rows).terms, *curves]))
         return found
 
 

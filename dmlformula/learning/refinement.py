@@ -65,7 +65,9 @@ class Refined:
         index = self.linear.index(rows)
         if self.curve is not None:
             for block in blocks(len(rows)):
-                index[block] += self.curve.at(self.linear.columns.scores(self.controls, rows[block]))
+                index[block] += self.curve.at(
+                    self.linear.columns.scores(self.controls, rows[block])
+                )
         return self.linear.link(index)
 
     def predict_new(self, x: Controls) -> Floats:
@@ -76,7 +78,9 @@ class Refined:
         """The curve's terms on some rows."""
         if self.curve is None:
             return np.empty((x.shape[0], 0))
-        return self.curve.terms(self.linear.columns.on(x).scores(self.controls, np.arange(x.shape[0])))
+        return self.curve.terms(
+            self.linear.columns.on(x).scores(self.controls, np.arange(x.shape[0]))
+        )
 
 
 class Refinement(Learner):

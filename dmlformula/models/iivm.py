@@ -5,17 +5,21 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from ..arrays import Floats
 from ..crossfit.crossfit import CrossFit
 from ..crossfit.requests import probability_of
 from ..data.design import Design
+from ..data.parts import Arms
 from ..errors import check_choice
+from ..estimation.arms import ArmRegression
 from ..estimation.estimate import Estimate
 from ..estimation.record import Estimand
 from ..estimation.solvers import solve_linear
+from ..estimation.unshrunk import terms_of
 from ..options import Shared, with_shared_options
 from ..results.instrumented import IVResults
 from .model import Model, fit_model
-from .potential import mean_in_arm, signal
+from .potential import Assignment, Contrast, has_last_regression, mean_in_arm, show_outcomes
 
 ESTIMANDS = {
     "late": ("LATE", "Local average treatment effect"),
@@ -27,31 +31,45 @@ def local_effect(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     """The instrument's effect on Y over its effect on D: on everyone, or on those with Z = 1."""
     arms, y, d = design.instrument_arms, design.y, design.d[:, 0]
     assert arms is not None
-    among, modelled = (None, [0, 1]) if estimand == "late" else (1, [0])
+    contrast = Contrast({1: 1, 0: -1}, None if estimand == "late" else 1)
+    divides, shared = [0, 1] if estimand == "late" else [0], has_last_regression(fit)
+    modelled = [0, 1] if shared else divides
     # Under one-sided compliance D is constant in an arm, and that constant is its mean.
     m = {a: np.full(design.n, d[arms.rows(a)][0]) for a in (0, 1)}
     varies = [a for a in modelled if np.ptp(d[arms.rows(a)])]
-    *fitted, p = fit.propensities(
-        "instrument",
-        arms,
-        *(mean_in_arm("outcome", design.outcome, y, arms, a) for a in modelled),
+    apart = [] if shared else modelled
+    requests = [
+        *(mean_in_arm("outcome", design.outcome, y, arms, a) for a in apart),
         *(
             mean_in_arm("treatment", design.treatments[0], d, arms, a, probability_of)
             for a in varies
         ),
-        divides=modelled,
-    )
-    g = {1: y} | dict(zip(modelled, fitted, strict=False))
-    m |= dict(zip(varies, fitted[len(modelled) :], strict=True))
-    effect = partial(signal, p=p, code=arms.code, among=among)
+    ]
+    answers = fit.propensities("instrument", arms, *requests, divides=divides)
+    *fitted, p = answers if requests else [answers]
+    g = {1: y} | dict(zip(apart, fitted, strict=False))
+    m |= dict(zip(varies, fitted[len(apart) :], strict=True))
+    assignment = Assignment(arms.code, p)
+    if shared:
+        assignment = Assignment(arms.code, p, ArmRegression.on_all_rows(fit, arms.code, p))
+        g, m = _shared_models(assignment, arms, np.column_stack([m[0], m[1]]))
+        fit.sample.inflation = assignment.inflation(assignment.residual(y, g), [contrast])
     estimate = solve_linear(
-        y=effect(y, g[1], arm=1) - effect(y, g[0], arm=0),
-        d=effect(d, m[1], arm=1) - effect(d, m[0], arm=0),
+        y=assignment.signal(y, g, contrast), d=assignment.signal(d, m, contrast)
     )
-    ones = np.ones(design.n)
-    return estimate.named(
-        outcome_slopes=lambda: [effect(ones, 0 * y, arm=1) - effect(ones, 0 * y, arm=0)]
-    )
+    return estimate.named(outcome_slopes=lambda: [assignment.weights(contrast)])
+
+
+def _shared_models(assignment: Assignment, arms: Arms, m: Floats) -> list[dict[int, Floats]]:
+    """The outcome's and the treatment's means by arm, the first learned net of the effect."""
+    regression = assignment.regression
+    assert regression is not None
+    design = regression.fit.design
+    y, d, terms = design.y, design.d[:, 0], terms_of(design, regression.earlier)
+    (effect,) = regression.last.pilot(terms, y, design.d, regression.own(m))
+    g = regression.learn(design.outcome, arms.name, arms.labels, y - effect * d) + effect * m
+    show_outcomes(regression.fit, arms, g)
+    return [dict(enumerate(regression.mended(*pair).T)) for pair in ((y, g), (d, m))]
 
 
 @with_shared_options
@@ -83,6 +101,7 @@ def iivm(
         score,
         ("estimand",),
         roles={"treatment": "binary", "instrument": "binary"},
+        absorbs=True,
         narrower="`estimand='latt'`" if estimand == "late" else "",
     )
     return fit_model(model, formula, data, options)

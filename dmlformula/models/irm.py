@@ -5,7 +5,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ..arrays import Floats
 from ..crossfit.crossfit import CrossFit
 from ..data.design import Design
 from ..data.parts import Arms
@@ -17,7 +16,7 @@ from ..options import Shared, with_shared_options
 from ..results.results import Results
 from .model import Model, fit_model
 from .plr import residual_representer
-from .potential import mean_in_arm, signal
+from .potential import Contrast, mean_in_arm, outcome_by_arm
 
 ESTIMANDS = {
     "ate": ("ATE", "Average treatment effect"),
@@ -34,31 +33,19 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     every = range(len(arms))
     # The outcomes of the arm that is averaged over are observed, and need no model.
     modelled = list({"att": every[:1], "atc": every[1:]}.get(estimand, every))
-    outcome = partial(mean_in_arm, "outcome", design.outcome, y, arms)
-    if fit.is_default("outcome"):
-        from ..estimation.arms import pooled, balanced
-        p = fit.propensities("treatment", arms, divides=modelled)
-        among = {"att": 1, "atc": 0}.get(estimand)
-        return solve_linear(y=balanced(design, fit, arms, p, *pooled(design, fit, arms, p), {1: 1, 0: -1}, among), d=1.0 if among is None else arms.rows(among))
-    *fitted, p = fit.propensities("treatment", arms, *map(outcome, modelled), divides=modelled)
-    g = dict(zip(modelled, fitted, strict=True))
-    # Each parameter is a contrast of arms, and the arm whose rows it is averaged over, if any.
-    targets = [({a: 1, 0: -1}, {"att": a, "atc": 0}.get(estimand)) for a in every[1:]]
-    targets = [({a: 1}, None) for a in every] if estimand == "apo" else targets
-
-    def signals(y: Any, g: dict[int, Any]) -> list[Any]:
-        return [
-            sum(c * signal(y, g.get(a, 0.0), p, arms.code, a, among) for a, c in contrast.items())
-            for contrast, among in targets
-        ]
-
+    assignment, g = outcome_by_arm(fit, arms, modelled, divides=modelled)
+    targets = [Contrast({a: 1, 0: -1}, {"att": a, "atc": 0}.get(estimand)) for a in every[1:]]
+    targets = [Contrast({a: 1}) for a in every] if estimand == "apo" else targets
+    p, resid = assignment.p, assignment.residual(y, g)
+    fit.sample.inflation = assignment.inflation(resid, targets)
     estimates = [
-        solve_linear(y=values, d=1.0 if among is None else arms.rows(among))
-        for values, (_, among) in zip(signals(y, g), targets, strict=True)
+        solve_linear(y=assignment.signal(y, g, x), d=1.0 if x.among is None else arms.rows(x.among))
+        for x in targets
     ]
 
     def representer() -> Representer:
-        resid = _residual(y, arms, {a: g[a] if a in g else fit(outcome(a)) for a in every})
+        outcome = partial(mean_in_arm, "outcome", design.outcome, y, arms)
+        resid = assignment.residual(y, {a: g[a] if a in g else fit(outcome(a)) for a in every})
         alphas, functionals = [], []
         for contrast, among in targets:
             member, chance = (1, 1) if among is None else (arms.rows(among), p[:, among])
@@ -72,9 +59,9 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     names = [f"{arms.name}[{level}]" for level in arms.levels] if estimand == "apo" else []
     return Estimate.stack(estimates).named(
         *names,
-        resid=_residual(y, arms, g),
+        resid=resid,
         representer=representer,
-        outcome_slopes=lambda: signals(1.0, {}),
+        outcome_slopes=lambda: [assignment.weights(x) for x in targets],
     )
 
 
@@ -84,15 +71,17 @@ def overlap_effects(design: Design, fit: CrossFit) -> Estimate:
     The efficient score is Robinson's on the rows of the two arms, and divides by nothing.
     """
     arms, y = _arms(design), design.y
-    outcomes = (mean_in_arm("outcome", design.outcome, y, arms, a) for a in range(len(arms)))
-    *g, p = fit.propensities("treatment", arms, *outcomes, divides=[])
-    estimates, residuals = [], []
+    assignment, g = outcome_by_arm(fit, arms, range(len(arms)), divides=[])
+    p, resid, estimates, residuals = assignment.p, assignment.residual(y, g), [], []
+    if assignment.regression is not None:
+        fit.sample.inflation = assignment.regression.inflation(
+            resid, [assignment.regression.last.along]
+        )
     for a in range(1, len(arms)):
         e = p[:, a] / (p[:, 0] + p[:, a])
         v = (arms.rows(0) | arms.rows(a)) * (arms.rows(a) - e)
         estimates.append(solve_linear(y=y - e * g[a] - (1 - e) * g[0], d=v, z=v))
         residuals.append(v)
-    resid = _residual(y, arms, dict(enumerate(g)))
 
     def representer() -> Representer:
         each = [residual_representer(resid, v[:, None]) for v in residuals]
@@ -108,12 +97,6 @@ def overlap_effects(design: Design, fit: CrossFit) -> Estimate:
 def _arms(design: Design) -> Arms:
     assert design.arms is not None
     return design.arms
-
-
-def _residual(y: Floats, arms: Arms, g: dict[int, Floats]) -> Floats:
-    """Y − g(D, X); NaN in an arm that has no model."""
-    unmodelled = np.array([0.0 if a in g else np.nan for a in range(len(arms))])
-    return y - sum(arms.rows(a) * g[a] for a in g) + unmodelled.take(arms.code)
 
 
 @with_shared_options

@@ -1,10 +1,16 @@
-"""The doubly robust signal for a potential outcome, which the interactive models share."""
+"""The outcome models and the doubly robust signals that the interactive models share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..arrays import Floats, Ints
+from ..crossfit.crossfit import CrossFit
 from ..crossfit.requests import Request, mean_of
 from ..data.parts import Arms
+from ..estimation.arms import ArmRegression
 
 
 def mean_in_arm(
@@ -32,3 +38,82 @@ def signal(
         return (code == arm) * y
     correction = (code == arm) * (y - g) / p[:, arm]
     return g + correction if among is None else (code == among) * g + p[:, among] * correction
+
+
+class Contrast(NamedTuple):
+    """Arms' mean outcomes, each with a sign, among all rows or those of one arm."""
+
+    signs: Mapping[int, int]
+    among: int | None = None
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The rows' arms, each arm's propensity and, if there is one, the last regression."""
+
+    code: Ints
+    p: Floats
+    regression: ArmRegression | None = None
+
+    def weights(self, contrast: Contrast) -> Floats:
+        """How much a contrast's signal rises with each row's outcome."""
+        inverse = self._plain(1.0, {}, contrast)
+        if self.regression is None:
+            return inverse
+        member = (
+            np.ones(len(inverse), bool) if contrast.among is None else self.code == contrast.among
+        )
+        return inverse + self.regression.reweighting(inverse, contrast.signs, member)
+
+    def signal(self, y: Floats, g: Mapping[int, Floats], contrast: Contrast) -> Floats:
+        """Values whose mean is a contrast, times the share of the rows that it is among."""
+        plain = self._plain(y, g, contrast)
+        if self.regression is None:
+            return plain
+        return plain + (self.weights(contrast) - self._plain(1.0, {}, contrast)) * self.residual(
+            y, g
+        )
+
+    def _plain(self, y: Any, g: Mapping[int, Any], contrast: Contrast) -> Any:
+        return sum(
+            sign * signal(y, g.get(arm, 0.0), self.p, self.code, arm, contrast.among)
+            for arm, sign in contrast.signs.items()
+        )
+
+    def residual(self, y: Floats, g: Mapping[int, Floats]) -> Floats:
+        """Y − g(D, X); NaN in an arm that has no model."""
+        unmodelled = np.array([0.0 if a in g else np.nan for a in range(self.p.shape[1])])
+        return y - sum((self.code == a) * g[a] for a in g) + unmodelled.take(self.code)
+
+    def inflation(self, resid: Floats, contrasts: Sequence[Contrast]) -> Floats | None:
+        """What scales each row's influence for its leverage in the last regression."""
+        if self.regression is None:
+            return None
+        return self.regression.inflation(resid, [self.weights(x) for x in contrasts])
+
+
+def has_last_regression(fit: CrossFit) -> bool:
+    """Whether the arms share an outcome model, which the default learner and fixed effects need."""
+    return (fit.is_default() or fit.design.effects is not None) and not fit.is_known("outcome")
+
+
+def outcome_by_arm(
+    fit: CrossFit, arms: Arms, modelled: Sequence[int], divides: Sequence[int]
+) -> tuple[Assignment, dict[int, Floats]]:
+    """The propensities of a treatment, and the outcome's mean in at least the ``modelled`` arms."""
+    design = fit.design
+    if not has_last_regression(fit):
+        outcomes = (mean_in_arm("outcome", design.outcome, design.y, arms, a) for a in modelled)
+        *g, p = fit.propensities("treatment", arms, *outcomes, divides=divides)
+        return Assignment(arms.code, p), dict(zip(modelled, g, strict=True))
+    p = fit.propensities("treatment", arms, divides=divides)
+    regression = ArmRegression.on_all_rows(fit, arms.code, p)
+    g = regression.learn(design.outcome, arms.name, arms.labels, design.y)
+    show_outcomes(fit, arms, g)
+    return Assignment(arms.code, p, regression), dict(enumerate(regression.mended(design.y, g).T))
+
+
+def show_outcomes(fit: CrossFit, arms: Arms, g: Floats) -> None:
+    """List each arm's part of a shared outcome model among the nuisances."""
+    for arm, values in enumerate(g.T):
+        fit.show(mean_in_arm("outcome", fit.design.outcome, fit.design.y, arms, arm), values)

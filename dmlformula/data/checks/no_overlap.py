@@ -17,10 +17,11 @@ def check_cells(design: Design, needs: Requirements) -> Iterable[DMLWarning]:
     """Refuse a variable that never varies among rows with the same discrete controls.
 
     A policy set by region and year is not linear in their dummies, but a flexible learner
-    reproduces it, and what is then estimated is noise. Fixed effects are additive, so a model that
-    absorbs the factors can estimate it, and then hides their dummies from the learners.
+    reproduces it, and what is then estimated is noise. Fixed effects are additive, so a partially
+    linear model can estimate it, and then hides their dummies from the learners.
     """
-    if needs.absorbs and design.large_factors and set_by_levels(design):
+    additive = needs.absorbs and needs.roles["treatment"] == "any"
+    if additive and design.large_factors and set_by_levels(design):
         return ()
     targets = [
         *zip(design.treatments, design.d.T, strict=True),

@@ -51,7 +51,9 @@ class KernelRidge(Refinement):
         directions = _directions(rows.first(_SEARCH_ROWS), slopes[:, controls])
         if directions is None:
             return Refined(start, controls, None)
-        return Refined(others, controls, fit_surface(rows, Bumps.among(rows.z, directions, _CENTRES)))
+        return Refined(
+            others, controls, fit_surface(rows, Bumps.among(rows.z, directions, _CENTRES))
+        )
 
 
 def _directions(rows: Rows, slopes: Floats) -> Floats | None:

@@ -40,7 +40,9 @@ class Splines(Refinement):
         if not len(controls):
             return Refined(start, controls, None)
         # Ties are broken in an order that the values decide, and not the formula.
-        controls = controls[np.argsort((np.sin(np.arange(len(head))) @ columns.scores(controls, head)) ** 2)]
+        controls = controls[
+            np.argsort((np.sin(np.arange(len(head))) @ columns.scores(controls, head)) ** 2)
+        ]
         others = start.without(np.arange(len(columns.values)))
         place = {j: k for k, j in enumerate(controls.tolist())}
         tried = [
@@ -48,7 +50,9 @@ class Splines(Refinement):
             for term in start.largest_terms(head, _TRIED).tolist()
             if all(j in place for j in term if j >= 0)
         ]
-        search = _Search(columns.scores(controls, train), row_weights(job, train), len(columns.values))
+        search = _Search(
+            columns.scores(controls, train), row_weights(job, train), len(columns.values)
+        )
         offset, y = others.index(train), job.targets[train, target]
         spline = search.run(y, offset, start.index(train) if start.logistic else None, tried)
         used = sorted({factor.control for term in spline.coefs for factor in term})
@@ -71,20 +75,30 @@ class _Search:
     def run(self, y: Floats, offset: Floats, log_odds: Floats | None, tried: list[Term]) -> Spline:
         terms: list[Term] = [()]
         for count in range(_PASSES):
-            response, weights = (y, self._weights) if log_odds is None else newton_step(y, self._weights, log_odds)
+            response, weights = (
+                (y, self._weights) if log_odds is None else newton_step(y, self._weights, log_odds)
+            )
             spline, left = self._choose(terms, tried, response - offset, weights)
             if count == _PASSES - 1 or (count and set(spline.coefs) == set(terms)):
                 break
             log_odds = None if log_odds is None else response - left
-            terms = list(dict.fromkeys(self._sharpened(*item, left, weights) for item in spline.coefs.items()))
+            terms = list(
+                dict.fromkeys(
+                    self._sharpened(*item, left, weights) for item in spline.coefs.items()
+                )
+            )
             self._values.keep(terms)
-            tried = self._candidates(terms, count, left / spline.noise / np.sqrt(weights.mean()), weights)
+            tried = self._candidates(
+                terms, count, left / spline.noise / np.sqrt(weights.mean()), weights
+            )
         return spline
 
     def _price(self, term: Term) -> float:
         further = sum(a.control != b.control for a, b in pairwise(term))
         knots = sum(factor.shape != LINE for factor in term)
-        return _TERM + self._control * (1 + 0.7 * further) + _KNOT * knots + _PRODUCT * (len(term) - 1)
+        return (
+            _TERM + self._control * (1 + 0.7 * further) + _KNOT * knots + _PRODUCT * (len(term) - 1)
+        )
 
     def _choose(
         self, terms: list[Term], tried: list[Term], response: Floats, weights: Floats
@@ -95,12 +109,16 @@ class _Search:
         columns *= np.sqrt(weights)
         gram, prices = columns @ columns.T, np.array([self._price(term) for term in every])
         lengths = np.sqrt(gram.diagonal()[:-1])
-        chosen, coefs, variance = stepwise(gram, len(terms), prices, len(response), min(_MOST_TERMS, len(response) // 4))
+        chosen, coefs, variance = stepwise(
+            gram, len(terms), prices, len(response), min(_MOST_TERMS, len(response) // 4)
+        )
         left = (columns[-1] - coefs @ columns[:-1][chosen]) / np.sqrt(weights)
         order = [0, *(1 + np.argsort(-np.abs(coefs * lengths[chosen])[1:], kind="stable"))]
         coefs[0] += level
         kept = np.flatnonzero(chosen)
-        return Spline({every[kept[k]]: coefs[k] for k in order}, np.sqrt(variance / weights.mean())), left
+        return Spline(
+            {every[kept[k]]: coefs[k] for k in order}, np.sqrt(variance / weights.mean())
+        ), left
 
     def _sharpened(self, term: Term, coef: float, left: Floats, weights: Floats) -> Term:
         """Move each of a term's steps to its best place among nearby rows, and update ``left``."""
@@ -109,7 +127,9 @@ class _Search:
             if factor.shape not in (ABOVE, BELOW) or not self._screen.bends[factor.control]:
                 continue
             z, knots = values.z[factor.control], self._screen.knots[factor.control]
-            low, high = knots.take(np.searchsorted(knots, factor.knot) + np.array([-2, 1]), mode="clip")
+            low, high = knots.take(
+                np.searchsorted(knots, factor.knot) + np.array([-2, 1]), mode="clip"
+            )
             near = np.flatnonzero((z >= low) & (z <= high))
             near = near[np.argsort(z[near])]
             if not len(gaps := np.flatnonzero(np.diff(z[near]))):
@@ -126,12 +146,18 @@ class _Search:
                 term = moved
         return term
 
-    def _candidates(self, terms: list[Term], count: int, left: Floats, weights: Floats) -> list[Term]:
+    def _candidates(
+        self, terms: list[Term], count: int, left: Floats, weights: Floats
+    ) -> list[Term]:
         """The most promising products of a further factor with a term, or with a part of one."""
         parts = [
             part
             for term in terms[1:]
-            for part in (term, *(term[:k] + term[k + 1 :] for k in range(len(term))), *((Factor(f.control),) for f in term))
+            for part in (
+                term,
+                *(term[:k] + term[k + 1 :] for k in range(len(term))),
+                *((Factor(f.control),) for f in term),
+            )
             if 0 < len(part) < _MOST_FACTORS
         ]
         parts = list(dict.fromkeys(parts))

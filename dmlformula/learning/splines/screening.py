@@ -24,10 +24,14 @@ class Screen:
         self.knots = ordered[:, (_QUANTILES * ordered.shape[1]).astype(int)]
         codes = np.empty((n, p), dtype=np.int32)
         for j, (knots, z) in enumerate(zip(self.knots, values.z, strict=True)):
-            codes[:, j] = _BINS * j + (z > knots[:, None]).sum(axis=0, dtype=np.uint8).astype(np.int32)
+            codes[:, j] = _BINS * j + (z > knots[:, None]).sum(axis=0, dtype=np.uint8).astype(
+                np.int32
+            )
         starts = np.arange(n + 1, dtype=np.int32) * p
         self._bins = csc_array((np.ones(n * p), codes.ravel(), starts), shape=(p * _BINS, n))
-        counts, sums = (np.bincount(codes.ravel(), w, p * _BINS) for w in (None, values.z.T.ravel()))
+        counts, sums = (
+            np.bincount(codes.ravel(), w, p * _BINS) for w in (None, values.z.T.ravel())
+        )
         self._centres = (sums / np.maximum(counts, 1)).reshape(p, _BINS, 1)
         self.bends = np.count_nonzero(counts.reshape(p, _BINS), axis=1) > 2
         """Whether each control has values enough for a step to differ from a line."""
@@ -66,7 +70,7 @@ class Screen:
         return gains, np.concatenate([0 * knots[:1], knots])
 
     def factors(self, kind: int, control: int, knot: float, parent: Term) -> list[Factor]:
-        """The factors that a line, a step or a hinge stands for. Beside a constant one side does."""
+        """The factors that a line, a step or a hinge stands for: a side each."""
         if kind == 0 and parent and not self.bends[control]:
             kind, knot = 1, self._values.z[control].min()
         shapes = [(0,), (ABOVE, BELOW) if parent else (ABOVE,), (RISING, FALLING)][kind]
