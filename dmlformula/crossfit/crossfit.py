@@ -311,7 +311,7 @@ class CrossFit:
             if request.arms is not None:
                 x, job = in_every_arm(x, copies), job_in_every_arm(job, request.arms, copies)
             predicted = predict(learner, x, job)
-            if isinstance(learner, Default) and only is None:
+            if isinstance(learner, Default) and only is None and job.folds.tested():
                 terms[:] = learner.terms(x, job)
             for fold, piece in enumerate(predicted.folds):
                 values[job.folds.test_rows(fold)] = piece

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..data.controls import Controls
-from .base import Job, Predictor, side_by_side
+from .base import Job, Learner, Predictor, side_by_side
 from .boosted_lasso import BoostedLasso
 from .composite import Named, Stack
 from .linear import Lasso
@@ -16,11 +16,17 @@ from .splines import Splines
 from .trees import StackBoosting, StackForest
 
 _CURVES = KernelRidge(), Splines()
+_MANY_ROWS = 100_000
+"""With more training rows, boosting from the lasso does all that boosting from a constant would,
+and does not spend most of the fit's time on building lines out of steps."""
 
 
 @dataclass(frozen=True)
 class Default(Named):
     """A stack whose members also offer their terms, for a last regression without shrinkage."""
+
+    def _member(self, job: Job) -> Learner:
+        return self.learners[int(job.folds.train_sizes.max() > _MANY_ROWS)]
 
     def terms(self, x: Controls, job: Job) -> list[Predictor]:
         """For each target, the terms of the first fold's lasso and kernel.
@@ -41,6 +47,5 @@ class Default(Named):
         return found
 
 
-DEFAULT = Default(
-    [Stack([Lasso(), LASSO, *_CURVES, StackForest(), StackBoosting(), BoostedLasso()])], "auto"
-)
+_MEMBERS = [Lasso(), LASSO, *_CURVES, StackForest(), BoostedLasso()]
+DEFAULT = Default([Stack([*_MEMBERS, StackBoosting()]), Stack(_MEMBERS)], "auto")

@@ -53,8 +53,8 @@ class Splines(Refinement):
         search = _Search(
             columns.scores(controls, train), row_weights(job, train), len(columns.values)
         )
-        offset, y = others.index(train), job.targets[train, target]
-        spline = search.run(y, offset, start.index(train) if start.logistic else None, tried)
+        y, offset = job.targets[train, target], others.index(train)
+        spline = search.run(y, offset, start.index(train), start.logistic, tried)
         used = sorted({factor.control for term in spline.coefs for factor in term})
         coefs = {
             tuple(f._replace(control=used.index(f.control)) for f in term): coef
@@ -72,21 +72,21 @@ class _Search:
         # The largest of k independent gains of noise is a little under 2 log k.
         self._control = 2 * np.log1p(n_controls / 2.5)
 
-    def run(self, y: Floats, offset: Floats, log_odds: Floats | None, tried: list[Term]) -> Spline:
+    def run(
+        self, y: Floats, offset: Floats, index: Floats, logistic: bool, tried: list[Term]
+    ) -> Spline:
+        """Improve on the fit ``index``, of which the part ``offset`` stays."""
         terms: list[Term] = [()]
         for count in range(_PASSES):
             response, weights = (
-                (y, self._weights) if log_odds is None else newton_step(y, self._weights, log_odds)
+                newton_step(y, self._weights, index) if logistic else (y, self._weights)
             )
-            spline, left = self._choose(terms, tried, response - offset, weights)
-            if count == _PASSES - 1 or (count and set(spline.coefs) == set(terms)):
+            spline, left = self._choose(terms, tried, response - offset, response - index, weights)
+            if count == _PASSES - 1 or (count and set(spline.coefs) <= set(terms)):
                 break
-            log_odds = None if log_odds is None else response - left
-            terms = list(
-                dict.fromkeys(
-                    self._sharpened(*item, left, weights) for item in spline.coefs.items()
-                )
-            )
+            index = response - left
+            moved = (self._sharpened(*item, left, weights) for item in spline.coefs.items())
+            terms = list(dict.fromkeys(moved))
             self._values.keep(terms)
             tried = self._candidates(
                 terms, count, left / spline.noise / np.sqrt(weights.mean()), weights
@@ -101,21 +101,30 @@ class _Search:
         )
 
     def _choose(
-        self, terms: list[Term], tried: list[Term], response: Floats, weights: Floats
+        self, terms: list[Term], tried: list[Term], response: Floats, left: Floats, weights: Floats
     ) -> tuple[Spline, Floats]:
-        """The best terms, from the most important down, and what they leave."""
+        """The best terms, from the most important down, and what they leave.
+
+        A term costs more where the residuals so far, ``left``, are large: noise gains more there.
+        """
         every, level = list(dict.fromkeys(terms + tried)), response.mean()
-        columns = np.array([*map(self._values.of, every), response - level])
-        columns *= np.sqrt(weights)
-        gram, prices = columns @ columns.T, np.array([self._price(term) for term in every])
+        roots, columns = np.sqrt(weights), np.empty((len(every) + 1, len(response)))
+        for column, values in zip(
+            columns, [*map(self._values.of, every), response - level], strict=True
+        ):
+            np.multiply(values, roots, out=column)
+        gram, squares = columns @ columns.T, weights * left**2
+        local = np.einsum("ji,ji,i->j", columns, columns, squares)
+        noisier = local / (gram.diagonal() * squares.mean() + 1e-300)
+        prices = np.array([self._price(term) for term in every]) * np.maximum(noisier[:-1], 1)
         lengths = np.sqrt(gram.diagonal()[:-1])
         chosen, coefs, variance = stepwise(
             gram, len(terms), prices, len(response), min(_MOST_TERMS, len(response) // 4)
         )
-        left = (columns[-1] - coefs @ columns[:-1][chosen]) / np.sqrt(weights)
+        kept = np.flatnonzero(chosen)
+        left = np.append(-np.bincount(kept, coefs, len(every)), 1) @ columns / roots
         order = [0, *(1 + np.argsort(-np.abs(coefs * lengths[chosen])[1:], kind="stable"))]
         coefs[0] += level
-        kept = np.flatnonzero(chosen)
         return Spline(
             {every[kept[k]]: coefs[k] for k in order}, np.sqrt(variance / weights.mean())
         ), left
@@ -172,6 +181,7 @@ class _Search:
         gains[:, used, 0] += 6
         tried: list[Term] = []
         best = np.argsort(-np.log(gains.ravel() + 1e-9).round(5), kind="stable")[:_TRIED]
+        best = best[gains.ravel()[best] > _TERM + _KNOT + self._control + _PRODUCT]
         for kind, control, k in np.column_stack(np.unravel_index(best, gains.shape)).tolist():
             factors = self._screen.factors(kind, control, knots[kind, control, k], parents[k])
             tried += [*(tuple(sorted((*parents[k], factor))) for factor in factors), parents[k]]
