@@ -11,11 +11,11 @@ from ...arrays import Floats
 _COVERED = 1e-4
 
 
-def _kernel(points: Floats, centres: Floats) -> Floats:
+def _kernel(points: Floats, centres: Floats, out: Floats | None = None) -> Floats:
     """Cauchy's 1/(1 + distance²/2), a mixture of Gaussian kernels of all widths."""
     left = np.column_stack([points, np.sum(points**2, axis=1), np.ones(len(points))])
     right = np.vstack([-centres.T, np.full(len(centres), 0.5), 1 + np.sum(centres**2, axis=1) / 2])
-    values = left @ right
+    values = np.matmul(right.T, left.T, out=None if out is None else out.T).T
     return np.reciprocal(values, out=values)
 
 
@@ -48,9 +48,9 @@ class Bumps(NamedTuple):
         factor = np.tril(factor[: len(chosen), : len(chosen)]) / priority[chosen, None]
         return cls(directions, points[chosen], lapack.dtrtri(factor, lower=1)[0].T)
 
-    def at(self, z: Floats) -> Floats:
+    def at(self, z: Floats, out: Floats | None = None) -> Floats:
         """``(rows, m)``, each bump's height."""
-        return _kernel(z @ self.directions, self.centres)
+        return _kernel(z @ self.directions, self.centres, out)
 
     def gradients(self, z: Floats, coef: Floats) -> Floats:
         """``(rows, p)``, the slopes of a combination of the bumps."""

@@ -58,7 +58,9 @@ def fit_surface(rows: Rows, bumps: Bumps) -> Surface:
 
     def block(part: slice) -> Floats:
         z = rows.z[part]
-        columns = np.column_stack([np.ones(len(z)), z, bumps.at(z), response[part] - level])
+        columns = np.empty((len(z), p + len(bumps.centres) + 2), order="F")
+        columns[:, 0], columns[:, 1 : p + 1], columns[:, -1] = 1, z, response[part] - level
+        bumps.at(z, out=columns[:, p + 1 : -1])
         columns *= roots[part, None]
         return columns
 

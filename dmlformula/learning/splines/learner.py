@@ -114,7 +114,7 @@ class _Search:
         ):
             np.multiply(values, roots, out=column)
         gram, squares = columns @ columns.T, weights * left**2
-        local = np.einsum("ji,ji,i->j", columns, columns, squares)
+        local = np.square(columns, out=columns) @ squares
         noisier = local / (gram.diagonal() * squares.mean() + 1e-300)
         prices = np.array([self._price(term) for term in every]) * np.maximum(noisier[:-1], 1)
         lengths = np.sqrt(gram.diagonal()[:-1])
@@ -122,7 +122,7 @@ class _Search:
             gram, len(terms), prices, len(response), min(_MOST_TERMS, len(response) // 4)
         )
         kept = np.flatnonzero(chosen)
-        left = np.append(-np.bincount(kept, coefs, len(every)), 1) @ columns / roots
+        left = response - level - coefs @ np.array([self._values.of(every[k]) for k in kept])
         order = [0, *(1 + np.argsort(-np.abs(coefs * lengths[chosen])[1:], kind="stable"))]
         coefs[0] += level
         return Spline(

@@ -39,7 +39,7 @@ class StackForest(BinnedLearner):
         n, p = _training_rows(job), len(bins.nominal)
         drawn = min(n // 2 + 20, _FOREST_ROWS)
         forest = Forest(
-            n_estimators=50 if 3_000 < n <= 30_000 else min(max(10_000 // n, 20), 100),
+            n_estimators=min(max(10_000 // n, 20), 100),
             min_samples_leaf=max(2, round(drawn ** (1 / 3) * 0.7)),
             max_features=min(p // 2 + 1, 20 + p // 10),
             max_samples=drawn,
