@@ -39,6 +39,9 @@ class Options:
         How repeated splits are combined.
     cluster : str or list of two str, optional
         Columns to cluster on. Folds keep clusters whole.
+    small_sample : bool, default True
+        With clusters: the jackknife, with degrees of freedom for each parameter that allow for few
+        or unequal clusters. False gives the sandwich with G/(G - 1) and t(G - 1).
     absorb : str or list of str, optional
         Fixed effects for ``plr``, ``pliv`` and ``plpr``, as in ``"firm + state^year + firm[t]"``.
     weights : str or array, optional
@@ -63,6 +66,7 @@ class Options:
     method: str = "dml2"
     combine: str = "median"
     cluster: Any = None
+    small_sample: bool = True
     absorb: Any = None
     weights: Any = None
     missing: str = "drop"
@@ -75,6 +79,8 @@ class Options:
         check_choice("method", self.method, ("dml2", "dml1"))
         check_choice("combine", self.combine, ("median", "mean"))
         check_choice("missing", self.missing, ("drop", "raise"))
+        if self.small_sample not in (True, False):
+            raise OptionError(f"`small_sample` must be True or False, not {self.small_sample!r}.")
         check_whole("seed", self.seed, 0, 2**64)
         for name, low, high in (
             ("n_folds", 2, MAX_FOLDS),
@@ -113,6 +119,7 @@ class Shared(TypedDict, total=False):
     method: Literal["dml2", "dml1"]
     combine: Literal["median", "mean"]
     cluster: Any
+    small_sample: bool
     absorb: str | list[str] | None
     weights: Any
     missing: Literal["drop", "raise"]

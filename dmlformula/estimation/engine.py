@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats
 from ..crossfit.crossfit import CrossFit, SharedWork, Store
 from ..crossfit.overlap import Overlap
 from ..crossfit.requests import Nuisance
@@ -20,8 +20,8 @@ from ..data.design import Design
 from ..errors import DataError, DMLWarning, OptionError
 from ..frames.source import Source
 from ..inference.covariance import Dependence
+from ..inference.degrees_of_freedom import Joint, Noise
 from ..inference.instruments import Instruments
-from ..inference.joint import Joint, cluster_noise, from_clusters
 from ..inference.rare_events import unseen_in_any
 from ..inference.repetitions import combine
 from ..learning.base import Learner, prepared
@@ -31,11 +31,12 @@ from ..learning.simple import Known
 from ..options import Options, check_whole
 from ..runtime.parallel import map_splits
 from ..runtime.workers import Workers
+from .equations import covariance_of, noise_of
 from .estimate import Estimate
 from .instruments import examine
 from .record import Clipping, Method
 from .residual_checks import missed_levels
-from .solvers import loadings, with_rare_events
+from .solvers import with_rare_events
 
 Score = Callable[[Design, CrossFit], Estimate]
 
@@ -54,8 +55,7 @@ class Answer(NamedTuple):
     @property
     def nbytes(self) -> int:
         """The memory that the estimate's rows take."""
-        moments = (x for moment in self.estimate.moments for x in moment)
-        return sum(x.nbytes for x in (self.estimate.influence, *moments))
+        return self.estimate.nbytes
 
 
 class Split(NamedTuple):
@@ -72,7 +72,7 @@ class Split(NamedTuple):
     notes: list[str]
     store: Store | None
     joint: Joint | None
-    noise: Floats | None
+    noise: Noise | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,8 @@ class Run:
         """How the rows depend on each other."""
         design = self.design
         inflation = None if design.absorbed is None else design.absorbed.inflation
-        return Dependence(design.clusters, design.index.lags, design.index.times, inflation)
+        index, jackknife = design.index, bool(design.clusters and self.options.small_sample)
+        return Dependence(design.clusters, index.lags, index.times, inflation, jackknife)
 
     def derive(self, function: Callable[[Estimate], Estimate]) -> "Run":
         """The run of some function of each split's estimate, on the same predictions."""
@@ -186,14 +187,15 @@ class Run:
         self, rep: int, workers: Workers, shared: SharedWork | None, budget: float
     ) -> Split:
         estimate, fit = self.solve(rep, workers, shared)
-        instruments = None
+        instruments, dependence = None, self.dependence
         if self.design.instruments and len(estimate.moments) == 1 and not self.derived:
-            instruments = examine(estimate.moments[0], estimate.params, fit.sample, self.dependence)
+            instruments = examine(estimate.moments[0], estimate.params, fit.sample, dependence)
         keep = not self.derived and (rep == 0 or (rep + 1) * fit.store.nbytes <= budget)
-        covariance = self.dependence.covariance(estimate.influence) + estimate.added_covariance
-        joint = estimate.joint and estimate.joint._replace(
-            covariance=covariance + estimate.joint.covariance
-        )
+        covariance = covariance_of(estimate, fit.sample, dependence) + estimate.added_covariance
+        joint = None
+        if estimate.joint is not None:
+            sandwich = dependence.covariance(estimate.influence) + estimate.added_covariance
+            joint = Joint(sandwich + estimate.joint.change, estimate.joint.noise)
         return Split(
             estimate.names,
             estimate.params,
@@ -209,7 +211,7 @@ class Run:
             fit.notes,
             fit.store if keep else None,
             joint,
-            _noise(estimate, fit.sample, self.design.clusters) if rep == 0 else None,
+            noise_of(estimate, fit.sample, dependence) if rep == 0 else None,
         )
 
     def estimates(self, splits: Sequence[Split]) -> dict[str, Any]:
@@ -219,14 +221,12 @@ class Run:
         if each := [split.joint for split in splits if split.joint]:
             steadied, noise = map(np.array, zip(*each, strict=True))
             joint = Joint(combine(params, steadied, how)[1], noise.mean(axis=0))
-        elif splits[0].noise is not None:
-            covariance = combine(params, covariances, how)[1]
-            joint = from_clusters(covariance, splits[0].noise, self.dependence.df)
         names = list(splits[0].names)
         return {
             "names": names,
             "split_params": params,
             "split_covariances": covariances,
+            "noise": splits[0].noise,
             "joint": joint,
         }
 
@@ -305,15 +305,6 @@ def _one_split(runs: Sequence[Run], rep: int, workers: Workers) -> list[Split]:
     by_role = any(len(set(run.learners.values())) > 1 for run in runs)
     shared = SharedWork({}, by_role) if len(runs) > 1 else None
     return [run._reduce(rep, workers, shared, ROW_BUDGET / len(runs)) for run in runs]
-
-
-def _noise(estimate: Estimate, sample: Sample, clusters: Sequence[Ints]) -> Floats | None:
-    """How noisy the clustered covariance of several parameters is, if their scores are linear."""
-    count = len(estimate.params)
-    if not clusters or count == 1:
-        return None
-    columns = [column for moment in estimate.moments for column in loadings(moment, sample).T]
-    return cluster_noise(columns[:count], clusters) if len(columns) >= count else None
 
 
 def _restore(state: bytes) -> Run:

@@ -1,6 +1,6 @@
 """One split's parameters with their influence values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..arrays import Floats
-from ..inference.joint import Joint
+from ..inference.jackknife import Leverage
 
 
 class Moment(NamedTuple):
@@ -17,6 +17,37 @@ class Moment(NamedTuple):
     y: Floats
     d: Floats
     z: Floats
+
+
+class Equation(NamedTuple):
+    """What the cluster jackknife needs of an equation that was solved for k parameters.
+
+    ``influence`` and ``loadings`` are (n, k); the latter is how much each parameter rises with
+    each row's outcome. Without a ``leverage`` the equation keeps the sandwich.
+    """
+
+    influence: Floats
+    leverage: Leverage | None
+    loadings: Floats
+
+    def in_own_units(self) -> "Equation":
+        """With loadings on a noise of variance one, where it is not known to be the outcome's."""
+        shown, modelled = (np.linalg.norm(x, axis=0) for x in (self.influence, self.loadings))
+        scale = np.mean(shown / np.where(modelled > 0, modelled, np.inf)) / len(self.influence)
+        return self._replace(loadings=self.loadings * (scale or 1.0))
+
+
+class Borrowed(NamedTuple):
+    """What inference needs where some parameters borrow their variance, as small cohorts do.
+
+    For joint inference, ``change`` is added to the sandwich covariance, and ``noise`` is the
+    result's. ``equations`` gives terms that add up to the parameters, each after its parameter's
+    position, so that the jackknife does not restore again what was borrowed.
+    """
+
+    change: Floats
+    noise: Floats
+    equations: Callable[[], Iterator[tuple[int, Equation]]] | None = None
 
 
 class Representer(NamedTuple):
@@ -53,10 +84,13 @@ class Estimate:
         Covariance that the influence values cannot show, such as that of a group of one unit.
     outcome_slopes : callable or None
         For each moment, how much each row's ``y`` rises with its outcome.
-    joint : Joint or None
-        For joint inference, a change to the covariance, and the noise of the result.
+    joint : Borrowed or None
     without_sample : bool
         Whether some of it was solved outside a fit, and so without weights.
+    equations : tuple of Equation
+        Those that were solved, if they are not linear.
+    parts, derivative : tuple of Estimate, ndarray or None
+        The estimates that it was stacked or transformed from, and its derivative by the latter.
     """
 
     params: Floats
@@ -67,8 +101,11 @@ class Estimate:
     representer: Callable[[], Representer] | None = None
     added_covariance: Any = 0.0
     outcome_slopes: Callable[[], Sequence[Any]] | None = None
-    joint: Joint | None = None
+    joint: Borrowed | None = None
     without_sample: bool = False
+    equations: tuple[Equation, ...] = ()
+    parts: tuple["Estimate", ...] = ()
+    derivative: Floats | None = None
 
     @classmethod
     def stack(cls, estimates: Sequence["Estimate"]) -> "Estimate":
@@ -82,7 +119,15 @@ class Estimate:
             tuple(moment for estimate in estimates for moment in estimate.moments),
             added_covariance=block_diag(*(estimate._added_matrix for estimate in estimates)),
             without_sample=any(estimate.without_sample for estimate in estimates),
+            parts=tuple(estimates),
         )
+
+    @property
+    def nbytes(self) -> int:
+        """About the memory that its rows take."""
+        own = [x for moment in self.moments for x in moment]
+        own += [equation.leverage.right for equation in self.equations if equation.leverage]
+        return sum(x.nbytes for x in (self.influence, *(self.parts or own)))
 
     @property
     def _added_matrix(self) -> Floats:
@@ -105,4 +150,6 @@ class Estimate:
             self.influence @ jacobian.T,
             added_covariance=jacobian @ self._added_matrix @ jacobian.T,
             without_sample=self.without_sample,
+            parts=(self,),
+            derivative=jacobian,
         )

@@ -9,7 +9,8 @@ from scipy.special import ndtri
 from ..arrays import Floats, effective_size
 from ..crossfit.sample import current_sample
 from ..errors import IdentificationError
-from .estimate import Estimate
+from ..inference.jackknife import Leverage
+from .estimate import Equation, Estimate
 
 
 def weighted_quantiles(y: Floats, weights: Floats, levels: Any) -> Floats:
@@ -60,7 +61,11 @@ def solve_quantiles(
     score = sample.even_out(-score / weights.mean())
     noise = np.sqrt(np.diag(covariance(score)))
     steps = _step_variance(y, weights, params, level, noise, noise * sparsity)
-    return Estimate(params, score * sparsity, added_covariance=np.diag(steps))
+    # A cluster's share in the density at a quantile is taken to be its share in the weights.
+    influence, leverage = score * sparsity, Leverage.of_mean(weights)
+    loadings = leverage.left[:, 0]
+    equations = tuple(Equation(column[:, None], leverage, loadings) for column in influence.T)
+    return Estimate(params, influence, added_covariance=np.diag(steps), equations=equations)
 
 
 def _step_variance(

@@ -11,8 +11,8 @@ from ..arrays import Floats
 from ..crossfit.splits import SplitPlan
 from ..errors import OptionError, check_choice
 from ..inference import intervals
+from ..inference.degrees_of_freedom import Joint, Noise
 from ..inference.instruments import Instruments
-from ..inference.joint import Joint, marginal_df
 from ..inference.repetitions import combine
 
 
@@ -94,7 +94,7 @@ class Record:
     split_params, split_covariances : ndarray
         Shapes (splits, k) and (splits, k, k).
     df : float
-        Degrees of freedom for critical values; infinite for the normal distribution.
+        The clusters less one, which no degrees of freedom exceed; without clusters, infinite.
     first_stages : list
         For an instrumental-variable model, one for each split.
     kind : {"estimates", "instrumented", "curve", "cells", "averages"}
@@ -103,8 +103,10 @@ class Record:
         Lines of the summary that a file in an older format holds only as text.
     caveats : list of str
         Notes that a table shows too.
+    noise : Noise or None
+        Under the cluster jackknife, what gives each parameter or contrast its degrees of freedom.
     joint : Joint or None
-        For joint inference, if that rests on more than the covariance and ``df``.
+        For joint inference, if small cohorts borrow a covariance for it.
     """
 
     model: str
@@ -134,6 +136,7 @@ class Record:
     kind: str = "estimates"
     overall: "Record | None" = None
     caveats: Sequence[str] = ()
+    noise: Noise | None = None
     joint: Joint | None = None
     saved_lines: dict[str, str] = field(default_factory=dict)
 
@@ -144,6 +147,7 @@ class Record:
             names=self.names[which],
             split_params=self.split_params[:, which],
             split_covariances=self.split_covariances[:, which, which],
+            noise=self.noise and self.noise._replace(root=self.noise.root[which]),
             joint=self.joint and Joint(*(matrix[which, which] for matrix in self.joint)),
         )
 
@@ -178,33 +182,58 @@ class Record:
         """Each split's own standard errors."""
         return np.sqrt(np.diagonal(self.split_covariances, axis1=1, axis2=2))
 
-    def basis_of_test(self, count: int) -> Joint:
-        """What inference on so many restrictions rests on. One alone is the t test."""
-        if self.joint is not None and count > 1:
-            return self.joint
-        return Joint(self.covariance, np.full(self.covariance.shape, 1 / self.df))
+    def df_of(self, r: Floats) -> Floats:
+        """The degrees of freedom of each row of Rθ."""
+        if self.noise is None:
+            return np.full(len(r), self.df)
+        return np.minimum(self.noise.df_each(r), self.df)
 
-    def critical_value(self, alpha: float, jointly: Any = None, at: Any = None) -> float:
-        """Pointwise or, given a covariance, joint for its parameters or the rows of ``at``."""
+    @cached_property
+    def df_params(self) -> Floats:
+        """The degrees of freedom of each parameter."""
+        return self.df_of(np.eye(len(self.names)))
+
+    @property
+    def p_values(self) -> Floats:
+        """Two-sided p-values for zero."""
+        return intervals.p_values(intervals.t_values(self.params, self.se), self.df_params)
+
+    def basis_of_test(self, count: int) -> tuple[Floats, Noise]:
+        """The covariance for so many restrictions, and its noise. One alone is the t test."""
+        if self.joint is not None and count > 1:
+            return self.joint.covariance, Noise.by_parameter(*self.joint)
+        covariance = self.covariance
+        even = np.full(covariance.shape, 1 / self.df)
+        return covariance, self.noise or Noise.by_parameter(covariance, even)
+
+    def critical_values(self, alpha: float, jointly: Any = None, at: Any = None) -> Floats:
+        """For the parameters or the rows of ``at``: pointwise or, given a covariance, joint."""
         if alpha >= 0.8:
             raise OptionError(f"`alpha` is the error rate: 0.05 gives 95%, so {alpha} is a slip.")
         if jointly is not None:
             alpha = intervals.joint_level(alpha, jointly, self.seed, at)
-        return intervals.critical_value(alpha, self.df)
+        if self.noise is None:
+            count = len(self.names if at is None else at)
+            return np.full(count, intervals.critical_value(alpha, self.df))
+        return intervals.critical_value(alpha, self.df_params if at is None else self.df_of(at))
+
+    def _among_all(self) -> tuple[Floats, Floats]:
+        """The covariance and each parameter's degrees of freedom, for inference on all at once."""
+        covariance, noise = self.basis_of_test(len(self.names))
+        return covariance, noise.df_each(np.eye(len(covariance)))
 
     def limits(self, alpha: float, joint: bool = False) -> Floats:
         """The lower and upper confidence limits, ``(k, 2)``."""
-        margin = self.critical_value(alpha) * self.se
+        margin = self.critical_values(alpha) * self.se
         if joint:
-            basis = self.basis_of_test(len(self.names))
-            level = intervals.joint_level(alpha, basis.covariance, self.seed)
-            critical = [intervals.critical_value(level, df) for df in marginal_df(basis)]
-            margin = np.maximum(margin, critical * np.sqrt(np.diag(basis.covariance)))
+            covariance, df = self._among_all()
+            level = intervals.joint_level(alpha, covariance, self.seed)
+            band = intervals.critical_value(level, df) * np.sqrt(np.diag(covariance))
+            margin = np.maximum(margin, band)
         return np.column_stack([self.params - margin, self.params + margin])
 
     def p_values_to_adjust(self) -> Floats:
         """Each parameter's p-value, right in the far tail too, where an adjustment reads it."""
-        basis = self.basis_of_test(len(self.names))
-        t = intervals.t_values(self.params, np.sqrt(np.diag(basis.covariance)))
-        own = intervals.p_values(intervals.t_values(self.params, self.se), self.df)
-        return np.maximum(own, intervals.p_values(t, marginal_df(basis)))
+        covariance, df = self._among_all()
+        t = intervals.t_values(self.params, np.sqrt(np.diag(covariance)))
+        return np.maximum(self.p_values, intervals.p_values(t, df))

@@ -11,7 +11,8 @@ from scipy.optimize import root
 from ..arrays import Floats
 from ..crossfit.sample import NO_SAMPLE, Sample, current_sample
 from ..errors import DataError, IdentificationError
-from .estimate import Estimate, Moment
+from ..inference.jackknife import Leverage
+from .estimate import Equation, Estimate, Moment
 
 
 def solve_linear(y: Any, d: Any = 1.0, z: Any = 1.0, sample: Sample | None = None) -> Estimate:
@@ -112,19 +113,19 @@ def solve_nonlinear(
         with np.errstate(all="ignore"):
             return sample.weigh(np.reshape(score(theta), (n, k)))
 
-    def slope(theta: Floats, rows: Any) -> Floats:
+    def slopes(theta: Floats, rows: Any) -> tuple[Floats, Floats]:
+        """The derivative of the mean score over some rows, and each row's own."""
         if jacobian is None:
             return _differentiate(lambda at: values(at)[rows], theta)
-        return (
-            sample.weigh(np.reshape(jacobian(theta), (n, k * k)))[rows].mean(axis=0).reshape(k, k)
-        )
+        each = sample.weigh(np.reshape(jacobian(theta), (n, k * k)))[rows]
+        return each.mean(axis=0).reshape(k, k), each.reshape(-1, k, k)
 
     def solve(rows: Any) -> Floats:
         scale = np.sqrt(np.mean(values(start)[rows] ** 2, axis=0)) + 1e-300
         found = root(
             lambda theta: values(theta)[rows].mean(axis=0) / scale,
             start,
-            jac=lambda theta: slope(theta, rows) / scale[:, None],
+            jac=lambda theta: slopes(theta, rows)[0] / scale[:, None],
             tol=1e-12,
         ).x
         at_root = values(found)[rows]
@@ -137,8 +138,23 @@ def solve_nonlinear(
         return found
 
     params = sample.solve(solve)
-    influence = -values(params) @ invert(slope(params, slice(None))).T
-    return Estimate(params, sample.even_out(influence), without_sample=sample is NO_SAMPLE)
+    slope, each = slopes(params, slice(None))
+    inverse = invert(slope)
+    influence = sample.even_out(-values(params) @ inverse.T)
+    equation = _smooth_equation(influence, inverse / n, each, sample)
+    return Estimate(params, influence, without_sample=sample is NO_SAMPLE, equations=(equation,))
+
+
+def _smooth_equation(influence: Floats, inverse: Floats, each: Floats, sample: Sample) -> Equation:
+    """From the inverse of the summed derivative, and each row's derivative.
+
+    A row's score is taken to vary as its derivative does, as in a likelihood or least squares,
+    and the parameters' signs on it are those of its influence, up to a common one.
+    """
+    variances = np.abs(np.einsum("ja,iab,jb->ij", inverse, each, inverse, optimize=True))
+    loads = np.copysign(np.sqrt(sample.weigh(variances)), influence)
+    leverage = Leverage(np.broadcast_to(inverse.T, each.shape), each)
+    return Equation(influence, leverage, loads).in_own_units()
 
 
 def invert(matrix: Floats) -> Floats:
@@ -157,22 +173,23 @@ def invert(matrix: Floats) -> Floats:
     return np.linalg.inv(scaled) / columns.T / rows.T
 
 
-def _differentiate(values: Callable[[Floats], Floats], theta: Floats) -> Floats:
-    """Central differences of the mean, with steps that move the rows' scores by about 1e-5."""
+def _differentiate(values: Callable[[Floats], Floats], theta: Floats) -> tuple[Floats, Floats]:
+    """Central differences of the mean and of each row, by steps that move the rows about 1e-5."""
     size = np.linalg.norm(values(theta), axis=0) + 1e-300
-    columns = []
+    columns, rows = [], []
     for direction, at in zip(np.eye(len(theta)), theta, strict=True):
         step = 1e-6 * (abs(at) or 1.0)
         for _ in range(20):
             change = values(theta + step * direction) - values(theta - step * direction)
-            slope = change.mean(axis=0) / (2 * step)
+            slope, each = change.mean(axis=0) / (2 * step), change / (2 * step)
             with np.errstate(all="ignore"):
                 moved = np.max(np.linalg.norm(change, axis=0) / size)
             if 1e-6 < moved < 1e-4:
                 break
             step *= np.clip(1e-5 / (moved + 1e-300), 1e-3, 1e3) if np.isfinite(moved) else 1e-3
         columns.append(slope)
-    return np.column_stack(columns)
+        rows.append(each)
+    return np.column_stack(columns), np.stack(rows, axis=2)
 
 
 def _as_columns(name: str, values: Any, n_rows: int) -> Floats:

@@ -1,7 +1,7 @@
 """The covariance of estimates, from their influence values and the dependence between rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,28 +14,40 @@ class Dependence:
 
     ``times`` numbers the periods of a time series, so that a dropped row leaves a gap.
     ``inflation`` scales each row, where fixed effects have taken degrees of freedom.
+    ``jackknife`` is whether estimates get the cluster jackknife in place of the sandwich.
     """
 
     clusters: tuple[Ints, ...] = ()
     lags: int | None = None
     times: Ints | None = None
     inflation: Floats | None = None
+    jackknife: bool = False
 
     @property
     def df(self) -> float:
-        """Degrees of freedom for critical values: the clusters less one, or infinity."""
+        """The sandwich's degrees of freedom: the clusters less one, or infinity."""
         return float(min((int(cluster.max()) for cluster in self.clusters), default=np.inf))
 
-    def covariance(self, influence: Floats) -> Floats:
-        """The covariance of the column means of ``influence``."""
-        if self.inflation is not None:
-            influence = influence * self.inflation[:, None]
-        total: Any
+    @property
+    def ways(self) -> tuple[Ints, ...]:
+        """The clusters that a covariance sums over: of two ways, also their combinations."""
         if len(self.clusters) == 2:
-            ways = (*self.clusters, crossed(*self.clusters))
-            total = _two_way(*(_clustered(influence, cluster) for cluster in ways))
-        elif self.clusters:
-            total = _clustered(influence, self.clusters[0])
+            return (*self.clusters, crossed(*self.clusters))
+        return self.clusters
+
+    def across_ways(self, covariances: Sequence[Floats]) -> Floats:
+        """One covariance from that of each of ``ways``."""
+        return _two_way(*covariances) if len(self.clusters) == 2 else covariances[0]
+
+    def inflated(self, influence: Floats) -> Floats:
+        """Influence values with what the fixed effects took of them restored."""
+        return influence if self.inflation is None else influence * self.inflation[:, None]
+
+    def covariance(self, influence: Floats) -> Floats:
+        """The sandwich covariance of the column means of ``influence``."""
+        influence = self.inflated(influence)
+        if self.clusters:
+            total = self.across_ways([_clustered(influence, way) for way in self.ways])
         else:
             total = influence.T @ influence
         if self.lags and self.times is not None:
@@ -47,10 +59,17 @@ class Dependence:
         return np.asarray(total) / len(influence) ** 2
 
 
+def cluster_sums(values: Floats, cluster: Ints) -> Floats:
+    """(G, k): the sums of some columns within each cluster."""
+    sums = np.empty((values.shape[1], int(cluster.max()) + 1))
+    for j, column in enumerate(values.T):
+        sums[j] = np.bincount(cluster, column)
+    return sums.T
+
+
 def _clustered(influence: Floats, cluster: Ints) -> Floats:
-    sums = np.array([np.bincount(cluster, column) for column in influence.T])
-    count = sums.shape[1]
-    return count / (count - 1) * (sums @ sums.T)
+    sums = cluster_sums(influence, cluster)
+    return len(sums) / (len(sums) - 1) * (sums.T @ sums)
 
 
 def _two_way(first: Floats, second: Floats, both: Floats) -> Floats:

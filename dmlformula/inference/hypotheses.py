@@ -9,7 +9,6 @@ from ..arrays import Floats
 from ..errors import OptionError, quoted
 from .covariance import wald
 from .intervals import hotelling_f, t_values, wald_p_value
-from .joint import Joint, hotelling_df
 
 
 def restrictions(hypotheses: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
@@ -25,22 +24,23 @@ def restrictions(hypotheses: Any, names: Sequence[str]) -> tuple[Floats, Floats]
     return constraint.coefs, constraint.constants[:, 0]
 
 
-def t_test(r: Floats, q: Floats, params: Floats, covariance: Floats, df: float) -> Any:
-    """Test each row of Rθ = q by itself."""
+def t_test(r: Floats, q: Floats, params: Floats, covariance: Floats, df: Floats) -> Any:
+    """Test each row of Rθ = q by itself, on its own degrees of freedom."""
     from statsmodels.stats.contrast import ContrastResults
 
     effect, se = r @ params, np.sqrt(np.maximum(np.diag(r @ covariance @ r.T), 0))
     t = t_values(effect - q, se)
-    if np.isinf(df):
+    if np.isinf(df).all():
         return ContrastResults(effect=effect, statistic=t, sd=se, distribution="norm")
-    return ContrastResults(effect=effect, t=t, sd=se, df_denom=df)
+    return ContrastResults(effect=effect, t=t, sd=se, df_denom=df.item() if len(df) == 1 else df)
 
 
-def wald_test(r: Floats, q: Floats, params: Floats, joint: Joint, use_f: bool | None) -> Any:
+def wald_test(
+    r: Floats, q: Floats, params: Floats, covariance: Floats, df: float, use_f: bool | None
+) -> Any:
     """Test all rows of Rθ = q at once; by default with F where the covariance is noisy."""
-    statistic, count = wald(r @ params - q, r @ joint.covariance @ r.T)
-    df = hotelling_df(joint, r)
-    if df + 1e-6 < max(count, np.linalg.matrix_rank(r * np.sqrt(np.diag(joint.covariance)))):
+    statistic, count = wald(r @ params - q, r @ covariance @ r.T)
+    if df + 1e-6 < max(count, np.linalg.matrix_rank(r * np.sqrt(np.diag(covariance)))):
         raise OptionError(
             f"The clusters are too few to test {len(r)} restrictions at once: their covariance "
             f"rests on about {df + 1:.0f}. Test fewer, or test each with `t_test` and "

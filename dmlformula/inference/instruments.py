@@ -29,6 +29,8 @@ class Instruments:
         Hansen's statistic.
     means, covariance : ndarray
         With one treatment, the means of z·y and z·d, ``(2l,)``, and their uncentred covariance.
+    df : ndarray or None
+        ``(k,)``, under the jackknife the degrees of freedom of each F's covariance.
     """
 
     coefs: Floats
@@ -38,6 +40,7 @@ class Instruments:
     j: float
     means: Floats
     covariance: Floats
+    df: Floats | None = None
 
 
 def robust_set(splits: Sequence[Instruments], critical: float) -> list[tuple[float, float]]:

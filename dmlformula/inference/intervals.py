@@ -1,5 +1,7 @@
 """Critical values and p-values, for each parameter alone and for all at once."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -11,11 +13,11 @@ DRAWS = 20_000
 POINTS = 500
 
 
-def critical_value(alpha: float, df: float) -> float:
+def critical_value(alpha: float, df: float | Floats) -> Any:
     """The two-sided critical value: Student's t, or normal at infinite degrees of freedom."""
     if not 0 < alpha < 1:
         raise OptionError(f"`alpha` must lie between 0 and 1 (0.05 for 95%), not {alpha!r}.")
-    return float(-special.ndtri(alpha / 2) if np.isinf(df) else -special.stdtrit(df, alpha / 2))
+    return -np.where(np.isinf(df), special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))[()]
 
 
 def t_values(params: Floats, se: Floats) -> Floats:

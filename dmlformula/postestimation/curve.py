@@ -35,9 +35,10 @@ class Curve:
         own = record.select(slice(j * count, (j + 1) * count))
         variances = np.array([np.sum(basis @ v * basis, axis=1) for v in own.split_covariances])
         effect, se = combine_each(own.split_params @ basis.T, variances, own.combine)
-        points = basis[~np.isnan(se)]
+        known = ~np.isnan(se)
+        points, margin = basis[known], se.copy()
         jointly = own.split_covariances.mean(axis=0) if joint and len(points) else None
-        margin = se * record.critical_value(alpha, jointly, points)
+        margin[known] *= own.critical_values(alpha, jointly, points)
         return pd.DataFrame(
             {"effect": effect, "se": se, "lower": effect - margin, "upper": effect + margin},
             index=source.index,

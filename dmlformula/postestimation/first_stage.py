@@ -20,7 +20,9 @@ def first_stage_table(record: Record) -> pd.DataFrame:
     )
     count = coefs.shape[1] - len(coefs) + 1
     table = {"coef": coefs[:, 0], "se": errors[:, 0]} if coefs.shape[1] == 1 else {}
-    p_values = np.array([intervals.wald_p_value(x * count, count, record.df) for x in f])
+    own = record.first_stages[0].df
+    df = np.full(len(f), record.df) if own is None else own
+    p_values = np.array([intervals.wald_p_value(f[j] * count, count, df[j]) for j in range(len(f))])
     table |= {"F": f, "pvalue": p_values} | ({} if np.isnan(r2).all() else {"partial_r2": r2})
     return pd.DataFrame(table, index=list(record.names))
 

@@ -107,7 +107,7 @@ def _iv_type(score: Score, design: Design, fit: CrossFit) -> Estimate:
 
 def _leading(names: list[str], unseen: Floats | None, estimate: Estimate) -> Estimate:
     chosen = with_rare_events(estimate, unseen).select(slice(len(names)))
-    return chosen.named(*names, moments=estimate.moments)
+    return chosen.named(*names)
 
 
 def _not_a_control(run: Run, by: Moderators) -> DMLWarning:

@@ -56,9 +56,9 @@ def analyse(
                 f"`{name}` must lie between {low:.0f} and {high:.2g}, not {scenario[name]!r}."
             )
     params, covariances = _scales(run)
-    critical = critical_value(2 * scenario["alpha"], record.df)
+    critical = critical_value(2 * scenario["alpha"], record.df_params)
     biases = {
-        name: Bias.of(params, covariances, j, critical, record.combine)
+        name: Bias.of(params, covariances, j, float(critical[j]), record.combine)
         for j, name in enumerate(record.names)
     }
     found: dict[tuple[str, str], tuple[float, ...]] = {}

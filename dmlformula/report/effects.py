@@ -31,7 +31,7 @@ def plot_effects(record: Record, ax: Any, alpha: float, joint: bool) -> Any:
 def plot_splits(record: Record, ax: Any, parameter: str | None, alpha: float) -> Any:
     """One parameter in each split."""
     j, name = record.pick(parameter)
-    margins = record.critical_value(alpha) * record.split_se[:, j]
+    margins = record.critical_values(alpha)[j] * record.split_se[:, j]
     overall = [record.params[j], *record.limits(alpha)[j]]
     label = f"Effect of {name} on {record.outcome}"
     return plots.over_splits(

@@ -29,6 +29,7 @@ def head_lines(record: Record, alpha: float) -> dict[str, str]:
         "Learner": _learners(method.learners),
         "Cross-fitting": _cross_fitting(record),
         "Std. errors": _errors(record),
+        "Effective clusters": _effective_clusters(record),
         "Weights": method.weights,
         "Propensities": _propensities(record),
         "Overall": _overall(record.overall),
@@ -97,10 +98,32 @@ def _errors(record: Record) -> str:
     method, errors = record.method, "heteroskedasticity-robust"
     if method.clusters:
         ways = " and ".join(f"{name} ({count:,})" for name, count in method.clusters)
-        errors = f"clustered by {ways}, t({record.df:.0f})"
+        law = f"t({record.df:.0f})" if record.noise is None else "jackknife"
+        errors = f"clustered by {ways}, {law}"
     elif method.lags is not None:
         errors = f"Newey-West, {method.lags} lags"
     return f"{errors}, with the spread between splits" if len(record.split_params) > 1 else errors
+
+
+def effective_clusters(record: Record) -> str:
+    """How many equal clusters would be as informative; a range, if the parameters differ."""
+    if record.noise is None:
+        return ""
+    ends = (shown_count(df + 1) for df in (record.df_params.min(), record.df_params.max()))
+    return " to ".join(dict.fromkeys(ends))
+
+
+def shown_count(count: float) -> str:
+    """An effective number of clusters, or degrees of freedom."""
+    return f"{count:,.0f}" if count >= 100 else f"{count:.1f}".removesuffix(".0")
+
+
+def _effective_clusters(record: Record) -> str:
+    if record.noise is None:
+        return ""
+    shown = {shown_count(df) for df in record.df_params}
+    law = f"t({shown.pop()})" if len(shown) == 1 else "t with one fewer degrees of freedom (df)"
+    return f"{effective_clusters(record)}; tests use {law}"
 
 
 def _propensities(record: Record) -> str:

@@ -12,7 +12,7 @@ from statsmodels.iolib import summary as statsmodels_summary
 from statsmodels.iolib.table import SimpleTable
 
 from ..estimation.record import Diagnostic, Record
-from .head import head_lines
+from .head import head_lines, shown_count
 from .markup import Grid, Report, formatter
 
 LISTED_NUISANCES = 8
@@ -68,7 +68,8 @@ class Summary(statsmodels_summary.Summary):
 
 def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Summary:
     """Lay out a fit, given its table of coefficients."""
-    grids = [Grid([], list(head_lines(record, alpha).items()), stubs=2), _coefficients(table)]
+    grids = [Grid([], list(head_lines(record, alpha).items()), stubs=2)]
+    grids.append(_coefficients(table, [shown_count(df) for df in record.df_params]))
     if record.diagnostics and record.method.splits.kind != "none":
         grids.append(_nuisances(record.diagnostics))
     notes = [
@@ -78,14 +79,19 @@ def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Summary:
     return Summary(Report(f"Double machine learning: {record.title}", grids, notes))
 
 
-def _coefficients(table: pd.DataFrame) -> Grid:
+def _coefficients(table: pd.DataFrame, df: Sequence[str]) -> Grid:
+    """The table as text, with the degrees of freedom if they differ between its rows."""
     rows, typical = [], table["std err"].median()
     for name, (coef, se, t, p, low, high) in zip(table.index, table.to_numpy(), strict=True):
         # Rows share their decimals, unless one is on another scale.
         show = formatter(typical if typical / 10 < se < typical * 1000 or se == 0 else se)
         fixed = formatter(1.0)
         rows.append([name, show(coef), show(se), fixed(t), fixed(p), show(low), show(high)])
-    return Grid(["", *table.columns], rows)
+    if len(set(df)) == 1:
+        return Grid(["", *table.columns], rows)
+    return Grid(
+        ["", *table.columns, "df"], [[*row, own] for row, own in zip(rows, df, strict=True)]
+    )
 
 
 def _nuisances(diagnostics: Sequence[Diagnostic]) -> Grid:

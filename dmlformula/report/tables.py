@@ -11,6 +11,7 @@ import pandas as pd
 from ..errors import OptionError, check_choice, quoted, suggest
 from ..options import check_whole
 from ..postestimation.first_stage import first_stage_table
+from .head import effective_clusters
 from .markup import Grid, Report, escape_latex, formatter, latex_tabular
 
 STARS = (0.1, 0.05, 0.01)
@@ -23,6 +24,7 @@ _FOOTER = (
     "Weights",
     "Observations",
     "Clusters",
+    "Effective clusters",
     "First-stage F",
 )
 
@@ -218,6 +220,7 @@ def _facts(result: Any, renames: Mapping[str, str]) -> dict[str, str]:
         "Fixed effects": ", ".join(record.method.fixed_effects),
         "Weights": record.method.weights,
         "Clusters": f"{record.df + 1:,.0f}" if np.isfinite(record.df) else "",
+        "Effective clusters": effective_clusters(record),
         "First-stage F": f"{first_stage_table(record)['F'].min():,.1f}"
         if record.first_stages
         else "",

@@ -60,7 +60,7 @@ class Estimates:
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values for a zero effect."""
-        return self._series(intervals.p_values(self.tvalues.to_numpy(), self.df_resid))
+        return self._series(self._record.p_values)
 
     @property
     def nobs(self) -> int:
@@ -74,8 +74,13 @@ class Estimates:
 
     @property
     def df_resid(self) -> float:
-        """Degrees of freedom of the tests: the clusters less one, or else infinity."""
+        """The clusters less one, or else infinity. The tests use ``df``, which may be less."""
         return self._record.df
+
+    @property
+    def df(self) -> pd.Series:
+        """Each parameter's degrees of freedom: its effective clusters less one, or infinity."""
+        return self._series(self._record.df_params)
 
     @property
     def use_t(self) -> bool:
@@ -153,7 +158,7 @@ class Estimates:
         r = self._record
         adjusted = self._series(r.p_values_to_adjust())
         if method == "romano-wolf":
-            covariance = r.basis_of_test(len(r.names)).covariance
+            covariance = r.basis_of_test(len(r.names))[0]
             return self._series(intervals.romano_wolf(adjusted.to_numpy(), covariance, r.seed))
         from statsmodels.stats.multitest import multipletests
 
@@ -162,10 +167,9 @@ class Estimates:
 
     def t_test(self, r_matrix: Any) -> Any:
         """Test linear hypotheses one by one, such as ``"d1 = d2"``; a matrix works too."""
-        r = self._record
-        return hypotheses.t_test(
-            *hypotheses.restrictions(r_matrix, r.names), r.params, r.covariance, r.df
-        )
+        record = self._record
+        r, q = hypotheses.restrictions(r_matrix, record.names)
+        return hypotheses.t_test(r, q, record.params, record.covariance, record.df_of(r))
 
     def wald_test(self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
         """Test linear hypotheses jointly, such as ``"d1 = 0, d2 = 0"``.
@@ -174,9 +178,9 @@ class Estimates:
         With clusters the F is Hotelling's, which allows for the noise in their covariance.
         """
         r, q = hypotheses.restrictions(r_matrix, self._record.names)
-        return hypotheses.wald_test(
-            r, q, self._record.params, self._record.basis_of_test(len(r)), use_f
-        )
+        covariance, noise = self._record.basis_of_test(len(r))
+        df = noise.df_jointly(r)
+        return hypotheses.wald_test(r, q, self._record.params, covariance, df, use_f)
 
     def f_test(self, r_matrix: Any) -> Any:
         """Test linear hypotheses jointly, with the F statistic."""

@@ -15,8 +15,8 @@ import numpy as np
 from ..crossfit.splits import SplitPlan
 from ..errors import DataError
 from ..estimation.record import Clipping, Diagnostic, Estimand, Method, Positions, Record
+from ..inference.degrees_of_freedom import Joint, Noise
 from ..inference.instruments import Instruments
-from ..inference.joint import Joint
 
 FORMAT = "dmlformula results"
 VERSION = 3
@@ -103,8 +103,9 @@ def _record(body: dict[str, Any]) -> Record:
     body["positions"] = Positions(*body["positions"])
     if body["overall"]:
         body["overall"] = _record(body["overall"])
-    if body.get("joint"):
-        body["joint"] = Joint(*map(_numbers, body["joint"]))
+    for name, kind in (("noise", Noise), ("joint", Joint)):
+        if body.get(name):
+            body[name] = kind(*map(_numbers, body[name]))
     stages = [{name: _numbers(x) for name, x in stage.items()} for stage in body["first_stages"]]
     body |= {name: _numbers(body[name]) for name in ("split_params", "split_covariances", "df")}
     body["diagnostics"] = [
@@ -130,6 +131,8 @@ def _plain(value: Any) -> Any:
 
 
 def _numbers(value: Any) -> Any:
+    if value is None:
+        return None
     return np.array(value, dtype=float) if isinstance(value, list) else float(value)
 
 

@@ -9,10 +9,9 @@ import numpy as np
 from ...arrays import Floats, Ints, Mask
 from ...errors import check_choice
 from ...estimation.engine import Run
-from ...estimation.estimate import Estimate
+from ...estimation.estimate import Borrowed, Estimate
 from ...estimation.record import Positions, Record
 from ...estimation.solvers import solve_linear
-from ...inference.joint import Joint
 from ...postestimation.transformed import Derived, transformed
 from .cells import Staggered
 
@@ -59,7 +58,8 @@ class Averages:
         (cohort, period), buckets = self._cells(), self._buckets()
         cohorts, member = np.unique(cohort, return_inverse=True)
         # The cohorts' shares are estimated too, and the delta method counts their error.
-        joint = Estimate.stack([cells, *(solve_linear(self.layout.cohort == g) for g in cohorts)])
+        means = (solve_linear(self.layout.cohort == g) for g in cohorts)
+        joint = Estimate.stack([cells, *(x.named(outcome_slopes=lambda: [0.0]) for x in means)])
         effects, shares = np.split(joint.params, [len(cohort)])
 
         def average(emphasis: Floats) -> Floats:
@@ -87,12 +87,12 @@ class Averages:
         )
 
 
-def _averaged(joint: Joint | None, weights: Floats) -> Joint | None:
+def _averaged(joint: Borrowed | None, weights: Floats) -> Borrowed | None:
     """The cohorts share one comparison group, so averaging them is not taken to remove noise."""
     if joint is None:
         return None
     noise = np.sqrt(weights @ np.diag(joint.noise))
-    return Joint(weights @ joint.covariance @ weights.T, np.outer(noise, noise))
+    return Borrowed(weights @ joint.change @ weights.T, np.outer(noise, noise))
 
 
 def aggregated(record: Record, run: Run, by: str) -> tuple[Derived, Derived]:

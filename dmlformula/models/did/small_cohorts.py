@@ -1,13 +1,16 @@
 """What a small cohort's own residuals cannot show of its covariance, from its comparison group."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ...arrays import Floats, Ints, Mask
 from ...data.design import Design
-from ...inference.joint import Joint
-from .cells import Cell
+from ...estimation.estimate import Borrowed, Equation
+from ...inference.jackknife import Leverage
+from .cells import Cell, Group
 
 _DF_EACH = 4
 """For joint inference a cohort borrows until it has this many degrees of freedom for each cell."""
@@ -63,7 +66,31 @@ def _sums_by_side(design: Design, influence: Floats, cohorts: Ints) -> tuple[Flo
     return np.multiply(own, scale, out=own), np.multiply(other, scale, out=other)
 
 
-def small_cohort_covariance(design: Design, influence: Floats) -> tuple[Floats, Joint | None]:
+def _sides(design: Design, influence: Floats, shares: Floats) -> Iterator[tuple[int, Equation]]:
+    """Each cell as two means, which the jackknife treats apart: its cohort's, and the others'.
+
+    A small cohort keeps the sandwich, since what that hides is borrowed. The borrowed part rests
+    on the comparison group, and so has that group's degrees of freedom.
+    """
+
+    def loadings(groups: list[Group]) -> Floats:
+        weights = (group.rows * design.row_weights for group in groups)
+        return np.sum([w / w.sum() for w in weights], axis=0)
+
+    for j, cell in enumerate(design.layout.cells):
+        s, member = _Shares(*shares[j]), design.layout.cohort == cell.cohort
+        sides = (
+            (member, cell.own_groups, cell.is_small, 1 - s.hidden_in_small / s.own),
+            (~member, cell.other_groups, False, 1 + s.hidden_in_small / s.compared),
+        )
+        for rows, groups, borrows, share in sides:
+            loads = loadings(groups)
+            leverage = None if borrows else Leverage.of_mean(loads)
+            scaled = loads[:, None] * np.sqrt(max(share, 0))
+            yield j, Equation((rows * influence[:, j])[:, None], leverage, scaled)
+
+
+def small_cohort_covariance(design: Design, influence: Floats) -> tuple[Floats, Borrowed]:
     """What to add to the cells' covariance, and for joint inference what to add to that sum.
 
     The first restores the variances of cohorts of under ten units. A test of many cells needs more:
@@ -110,10 +137,8 @@ def small_cohort_covariance(design: Design, influence: Floats) -> tuple[Floats, 
         lent_share = (1 - own_share) / np.sqrt(np.maximum(s.compared_df, 1))
         own_noise[block] = np.outer(own_share, own_share) / max(df, 1)
         own_noise[block] += np.outer(lent_share, lent_share)
-    if count == 1:
-        return added_covariance, None
     across = compared_share / np.sqrt(np.maximum(compared_df, 1))
     noise = np.where(cohorts[:, None] == cohorts, own_noise, np.outer(across, across))
     cross = (kept - 1)[:, None] * own_other
     change = (np.outer(kept, kept) - 1) * own_own + cross + cross.T + lent - added_covariance
-    return added_covariance, Joint(change, noise)
+    return added_covariance, Borrowed(change, noise, partial(_sides, design, influence, shares))
