@@ -31,12 +31,12 @@ from ..learning.simple import Known
 from ..options import Options, check_whole
 from ..runtime.parallel import map_splits
 from ..runtime.workers import Workers
-from .equations import covariance_of, noise_of
 from .estimate import Estimate
 from .instruments import examine
 from .record import Clipping, Method
 from .residual_checks import missed_levels
 from .solvers import with_rare_events
+from .uncertainty import covariance_of, noise_of
 
 Score = Callable[[Design, CrossFit], Estimate]
 

@@ -1,121 +1,89 @@
-"""The equations that an estimate was solved from, and the clustered errors that follow."""
+"""An estimate as a function of the equations that it was solved from."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..crossfit.sample import Sample
-from ..inference.covariance import Dependence, cluster_sums
-from ..inference.degrees_of_freedom import (
-    MOST_CORRELATED,
-    Noise,
-    cluster_products,
-    noise_of_covariances,
-    noise_of_variances,
-)
-from ..inference.jackknife import Leverage, jackknife
+from ..inference.covariance import cluster_sums
+from ..inference.jackknife import Leverage
 from .estimate import Equation, Estimate, Moment
 from .solvers import loadings
 
-Term = tuple[Equation, Floats]
-"""An equation, and the derivative of an estimate's parameters by that equation's."""
 
-
-def covariance_of(estimate: Estimate, sample: Sample, dependence: Dependence) -> Floats:
-    """The covariance that the rows show: by the jackknife if that applies, else the sandwich."""
-    if not dependence.jackknife:
-        return dependence.covariance(estimate.influence)
-    ways = dependence.ways
-    totals = [np.zeros((len(estimate.params), int(way.max()) + 1)) for way in ways]
-    for equation, derivative in _terms(estimate, sample):
-        influence, moved = dependence.inflated(equation.influence), derivative.any(axis=1)
-        for way, total in zip(ways, totals, strict=True):
-            if equation.leverage is None:
-                count = total.shape[1]
-                parts = cluster_sums(influence, way) * np.sqrt(count / (count - 1)) / len(way)
-            else:
-                parts = jackknife(influence, equation.leverage, way)
-            total[moved] += derivative[moved] @ parts.T
-    return dependence.across_ways([total @ total.T for total in totals])
-
-
-def noise_of(estimate: Estimate, sample: Sample, dependence: Dependence) -> Noise | None:
-    """How noisy the jackknife's covariance is. Separate equations count as independent."""
-    if not dependence.jackknife:
-        return None
-    ways, count = dependence.clusters, len(estimate.params)
-    terms: Any = _terms(estimate, sample)
-    if count <= MOST_CORRELATED and any(
-        e.loadings.shape[1] > 1 for e, _ in _terms(estimate, sample)
-    ):
-        parts: list[Any] = [0.0] * len(ways)
-        for equation, derivative in terms:
-            loads = equation.loadings @ derivative.T
-            parts = [x + cluster_products(loads, way) for x, way in zip(parts, ways, strict=True)]
-        return noise_of_covariances(parts)
-    parts = [np.zeros((int(way.max()) + 1, count), order="F") for way in ways]
-    for equation, derivative in terms:
-        moved = derivative.any(axis=1)
-        for way, part in zip(ways, parts, strict=True):
-            part[:, moved] += _variances(equation.loadings, derivative[moved], way)
-    return noise_of_variances(parts)
-
-
-def _variances(loads: Floats, derivative: Floats, cluster: Floats) -> Floats:
-    """Each cluster's part in the variance of some functions of one equation's parameters."""
-    if loads.shape[1] == 1:
-        return cluster_sums(loads**2, cluster) * derivative.T**2
-    return cluster_sums((loads @ derivative.T) ** 2, cluster)
-
-
-def _terms(estimate: Estimate, sample: Sample) -> Iterator[Term]:
-    """An estimate as a function of equations, built one at a time to spare memory."""
-    identity = np.eye(estimate.influence.shape[1])
+def equations_of(estimate: Estimate, sample: Sample) -> Iterator[tuple[Equation, Floats]]:
+    """Each equation, and the derivative of the estimate by its solution; one at a time."""
+    count = estimate.influence.shape[1]
     if estimate.joint is not None and estimate.joint.equations is not None:
-        for j, equation in estimate.joint.equations():
-            yield equation, identity[:, [j]]
+        found = estimate.joint.equations()
     elif estimate.parts and estimate.outcome_slopes is None:
-        outer = identity if estimate.derivative is None else estimate.derivative
+        outer = np.eye(count) if estimate.derivative is None else estimate.derivative
         ends = np.cumsum([part.influence.shape[1] for part in estimate.parts])
         for part, block in zip(estimate.parts, np.hsplit(outer, ends[:-1]), strict=True):
-            for equation, inner in _terms(part, sample):
+            for equation, inner in equations_of(part, sample):
                 yield equation, block @ inner
+        return
     else:
-        start = 0
-        for equation in _own_equations(estimate, sample):
-            end = start + equation.influence.shape[1]
-            yield equation, identity[:, start:end]
-            start = end
+        found = _solved(estimate, sample)
+    for start, equation in found:
+        yield equation, np.eye(count, equation.influence.shape[1], -start)
 
 
-def _own_equations(estimate: Estimate, sample: Sample) -> Iterator[Equation]:
-    """The equations of an estimate that a solver, or a user, gave."""
+def are_centred(values: Floats, level: Ints) -> bool:
+    """Whether some columns add up to zero in every level, as after a fit in the sample."""
+    sums = np.abs(cluster_sums(values, level)).sum(axis=0)
+    return bool((sums <= 1e-8 * np.abs(values).sum(axis=0)).all())
+
+
+def _solved(estimate: Estimate, sample: Sample) -> Iterator[tuple[int, Equation]]:
+    """The equations of what a solver or a user gave, each after its first parameter's position."""
+    start, moments = 0, estimate.moments
     if estimate.equations:
-        yield from estimate.equations
-    elif estimate.moments:
-        ends = np.cumsum([moment.d.shape[1] for moment in estimate.moments])
-        slopes = estimate.outcome_slopes() if estimate.outcome_slopes else [None] * len(ends)
-        blocks = np.hsplit(estimate.influence, ends[:-1])
-        for moment, slope, influence in zip(estimate.moments, slopes, blocks, strict=True):
-            yield from _linear(moment, slope, influence, sample)
+        for equation in estimate.equations:
+            yield start, equation
+            start += equation.influence.shape[1]
+    elif moments:
+        slopes = estimate.outcome_slopes() if estimate.outcome_slopes else [None] * len(moments)
+        resid = estimate.resid if len(moments) == 1 else None
+        for moment, slope in zip(moments, slopes, strict=True):
+            influence = estimate.influence[:, start : start + moment.d.shape[1]]
+            for j, equation in _linear(moment, influence, resid, sample):
+                yield from ((start + j, part) for part in _on_outcome(equation, slope))
+            start += moment.d.shape[1]
     else:
         # Influence values that a user computed are taken for those of means.
         weights = sample.weigh(np.ones((len(estimate.influence), 1)))
-        for influence in estimate.influence.T:
-            mean = Equation(influence[:, None], Leverage.of_mean(weights[:, 0]), weights)
-            yield mean.in_own_units()
+        leverage = Leverage.of_mean(weights[:, 0])
+        for j, influence in enumerate(estimate.influence.T):
+            yield j, Equation(influence[:, None], leverage, weights).in_own_units()
 
 
-def _linear(moment: Moment, slope: Any, influence: Floats, sample: Sample) -> Iterator[Equation]:
-    """A linear score's equations: one for each parameter if no row informs two, as with groups."""
+def _linear(
+    moment: Moment, influence: Floats, resid: Floats | None, sample: Sample
+) -> Iterator[tuple[int, Equation]]:
+    """A linear score's equation; one for each parameter if no row informs two, as with groups."""
     loads, count = loadings(moment, sample), influence.shape[1]
     apart = count == 1 or np.count_nonzero((loads != 0) | (moment.d != 0), axis=1).max() == 1
-    for which in [slice(j, j + 1) for j in range(count)] if apart else [slice(None)]:
+    for which in [slice(j, j + 1) for j in range(count)] if apart else [slice(0, count)]:
         leverage = Leverage(loads[:, None, which], moment.d[:, None, which])
-        equation = Equation(influence[:, which], leverage, loads[:, which])
-        if slope is None:
-            yield equation.in_own_units()
-        else:
-            yield equation._replace(loadings=loads[:, which] * np.reshape(slope, (-1, 1)))
+        yield which.start, Equation(influence[:, which], leverage, loads[:, which], resid)
+
+
+def _on_outcome(equation: Equation, slope: Any) -> Iterator[Equation]:
+    """A linear equation with its loadings on the outcome, given the slope of its ``y`` on that.
+
+    Without controls, the arms' means come from the sample itself. The estimate is then a contrast
+    of means, in each of which a cluster has its own leverage.
+    """
+    if slope is None:
+        yield equation.in_own_units()
+        return
+    influence, loads = equation.influence, equation.loadings * np.reshape(slope, (-1, 1))
+    if np.ndim(slope) == 0 or loads.shape[1] > 1 or not are_centred(influence, 1 * (slope > 0)):
+        yield equation._replace(loadings=loads)
+        return
+    for arm in (slope[:, None] > 0, slope[:, None] <= 0):
+        if (own := arm * loads).any():
+            yield Equation(arm * influence, Leverage.of_mean(own[:, 0]), own)

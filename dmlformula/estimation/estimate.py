@@ -23,12 +23,14 @@ class Equation(NamedTuple):
     """What the cluster jackknife needs of an equation that was solved for k parameters.
 
     ``influence`` and ``loadings`` are (n, k); the latter is how much each parameter rises with
-    each row's outcome. Without a ``leverage`` the equation keeps the sandwich.
+    each row's outcome. Without a ``leverage`` the equation keeps the sandwich. ``resid`` is that
+    of a linear score whose instruments may have been centred in the sample.
     """
 
     influence: Floats
     leverage: Leverage | None
     loadings: Floats
+    resid: Floats | None = None
 
     def in_own_units(self) -> "Equation":
         """With loadings on a noise of variance one, where it is not known to be the outcome's."""

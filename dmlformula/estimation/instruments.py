@@ -6,9 +6,9 @@ from ..arrays import Floats
 from ..crossfit.sample import Sample
 from ..inference.covariance import Dependence, wald
 from ..inference.instruments import Instruments
-from .equations import covariance_of, noise_of
 from .estimate import Moment
 from .solvers import invert, solve_linear
+from .uncertainty import covariance_of, noise_of
 
 
 def examine(moment: Moment, params: Floats, sample: Sample, dependence: Dependence) -> Instruments:
@@ -16,7 +16,7 @@ def examine(moment: Moment, params: Floats, sample: Sample, dependence: Dependen
     y, d, z = moment
     (n, k), l = d.shape, z.shape[1]  # noqa: E741
     coefs, errors, f, partial_r2 = np.empty((k, l)), np.empty((k, l)), np.empty(k), np.empty(k)
-    pooled, df = Sample(sample.weights), []
+    pooled, df = Sample(sample.weights, effects=sample.effects), []
     for j in range(k):
         stage = solve_linear(d[:, j], z, z, pooled)
         covariance = covariance_of(stage, pooled, dependence)

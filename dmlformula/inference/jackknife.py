@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, Mask, crossed
 from ..errors import IdentificationError
 from .covariance import cluster_sums
 
@@ -35,43 +35,51 @@ class Leverage(NamedTuple):
 def jackknife(influence: Floats, leverage: Leverage, cluster: Ints) -> Floats:
     """(G, k): terms whose cross-products add up to the covariance of the solution.
 
-    The jackknife's usual factor (G − 1)/G suits G clusters of leverage 1/G. In place of 1/G stands
-    the typical leverage of the clusters that inform the same parameters, so that a group of five
-    clusters gets the error that it would have by itself. A cluster of less leverage than that has
-    its own, and so never counts for less than in Bell and McCaffrey's (2002) estimator.
+    In the usual factor (G − 1)/G only the clusters with some leverage count, so that a group of
+    five clusters gets the error that it would have by itself.
     """
-    shifts, own, typical = leave_out(influence, leverage, cluster)
-    return shifts * np.sqrt(1 - np.clip(np.minimum(own, typical), 0, 0.5))[:, None]
+    sums = cluster_sums(influence, cluster) / len(influence)
+    traces = np.bincount(cluster, np.einsum("irk,irk->i", *leverage))
+    if influence.shape[1] == 1:
+        _refuse_leverage_one(traces)
+        shifts = sums / (1 - traces)[:, None]
+    else:
+        shifts = _shifts(sums, leverage, cluster)
+    shifts[traces != 0] *= np.sqrt(1 - 1 / np.count_nonzero(traces))
+    return shifts
 
 
-def leave_out(
-    influence: Floats, leverage: Leverage, cluster: Ints
-) -> tuple[Floats, Floats, Floats]:
-    """For each cluster, the solution's fall without it, its leverage, and the typical leverage.
-
-    The last two are tr H and tr(H·ΣH²)/tr H, which for one parameter are H and ΣH².
-    """
-    sums, (left, right) = cluster_sums(influence, cluster) / len(influence), leverage
-    own = np.bincount(cluster, np.einsum("irk,irk->i", left, right))
-    if (count := influence.shape[1]) == 1:
-        _refuse_leverage_one(own)
-        return sums / (1 - own)[:, None], own, np.full(len(own), own @ own)
-    shifts, squares = np.empty_like(sums), np.zeros((count, count))
+def _shifts(sums: Floats, leverage: Leverage, cluster: Ints) -> Floats:
+    """(I − H)⁻¹s for every cluster, in no more time than it takes to form the Jacobian."""
+    shifts, count = np.empty_like(sums), sums.shape[1]
     for which, rows in _by_size(cluster):
-        a, b = (factor[rows].reshape(len(which), -1, count) for factor in leverage)
-        s, turned = sums[which, :, None], a.transpose(0, 2, 1)
-        if a.shape[1] < count:
+        left, right = (factor[rows].reshape(len(which), -1, count) for factor in leverage)
+        s, left = sums[which, :, None], left.transpose(0, 2, 1)
+        if right.shape[1] < count:
             # Woodbury's identity leaves a system as small as the cluster.
-            hat = b @ turned
-            shifts[which] = (s + turned @ _solve(hat, b @ s))[..., 0]
-            squares += a.reshape(-1, count).T @ (hat @ b).reshape(-1, count)
+            shifts[which] = (s + left @ _solve(right @ left, right @ s))[..., 0]
         else:
-            hat = turned @ b
-            shifts[which] = _solve(hat, s)[..., 0]
-            squares += (hat @ hat).sum(axis=0)
-    weighted = (right.reshape(-1, count) @ squares).reshape(right.shape)
-    typical = np.bincount(cluster, np.einsum("irk,irk->i", left, weighted))
-    return shifts, own, typical / np.where(own > 0, own, np.inf)
+            shifts[which] = _solve(left @ right, s)[..., 0]
+    return shifts
+
+
+def recentring(
+    loadings: Floats, weights: Floats, level: Ints, cluster: Ints
+) -> tuple[Floats, Mask]:
+    """How weighted loadings change when their levels' means are those of the other clusters.
+
+    Means that were removed in the sample, such as a constant or periods' effects, move when a
+    large cluster is left out, and this makes the jackknife refit them. Also returns the rows that
+    are changed: those of levels that most clusters share. In a level of two or three clusters the
+    jackknife would double the variance.
+    """
+    cell = crossed(level, cluster)
+    of_cell = np.empty(int(cell.max()) + 1, dtype=np.intp)
+    of_cell[cell] = level
+    shared = (2 * np.bincount(of_cell) > cluster.max() + 1)[of_cell]
+    others = np.bincount(level, weights)[of_cell] - np.bincount(cell, weights)
+    means = cluster_sums(loadings, cell) / np.where(shared & (others > 0), others, np.inf)[:, None]
+    return weights[:, None] * means[cell], shared[cell]
 
 
 def _by_size(cluster: Ints) -> Iterator[tuple[Ints, Ints]]:
@@ -95,6 +103,7 @@ def _refuse_leverage_one(leverages: Floats) -> None:
     if (np.abs(1 - leverages) < _ROUNDING).any():
         raise IdentificationError(
             "One cluster alone determines a parameter, so nothing shows how that parameter varies "
-            "between clusters, and it has no clustered standard error. Leave out the term that is "
-            "nonzero in only one cluster, or merge its level with another."
+            "between clusters, and it has no clustered standard error. Leave out the term that "
+            "varies in only one cluster, or merge its level with another. For a policy that one "
+            "cluster adopts, use `dml.did`."
         )
