@@ -50,7 +50,7 @@ def test_two_periods_without_controls_are_the_regression(panel):
         w=lambda f: 1 + f.unit % 3, c=lambda f: f.unit % 40
     )
     keys = KEYS if panel else {"time": "time", "cohort": "cohort"}
-    ours = dml.did("y ~ d | 1", data, **keys, weights="w", cluster="c")
+    ours = dml.did("y ~ d | 1", data, **keys, weights="w", cluster="c", small_sample=False)
     peer = smf.wls("y ~ d + cohort + time", data, weights=data.w).fit(
         cov_type="cluster", cov_kwds={"groups": data.c, "use_correction": False}
     )
@@ -62,7 +62,9 @@ def test_two_periods_without_controls_are_the_regression(panel):
 def test_doubleml_on_the_same_folds(doubleml):
     data = dml.datasets.make_did(600, periods=2, p=3)
     team = {"outcome": LinearRegression(), "treatment": LogisticRegression()}
-    ours = dml.did("y ~ d | x1 + x2 + x3", data, **KEYS, learner=team, folds=data.unit % 3)
+    ours = dml.did(
+        "y ~ d | x1 + x2 + x3", data, **KEYS, learner=team, folds=data.unit % 3, small_sample=False
+    )
     units = data[data.time == 2].assign(y=data.groupby("unit").y.diff())
     peer_data = doubleml.DoubleMLData(units, "y", "d", ["x1", "x2", "x3"])
     peer = doubleml.DoubleMLIRM(

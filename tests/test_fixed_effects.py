@@ -59,7 +59,7 @@ def test_fixed_effects_alone_give_the_within_estimator(weights):
 
 
 def test_effects_within_the_clusters_give_the_clustered_within_estimator():
-    ours = dml.plr("y ~ d | C(firm)", DATA, cluster="firm")
+    ours = dml.plr("y ~ d | C(firm)", DATA, cluster="firm", small_sample=False)
     peer = PanelOLS.from_formula("y ~ d + EntityEffects", DATA.set_index(["firm", "year"])).fit(
         cov_type="clustered", cluster_entity=True, debiased=False
     )

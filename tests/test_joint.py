@@ -107,7 +107,7 @@ def firms_and_years(seed, shocks):
 
 def test_two_way_errors_are_statsmodels():
     data = firms_and_years(0, 1.0)
-    ours = dml.plr("y ~ d | 1", data, cluster=["firm", "year"])
+    ours = dml.plr("y ~ d | 1", data, cluster=["firm", "year"], small_sample=False)
     groups = {"groups": data[["firm", "year"]].to_numpy()}
     peer = smf.ols("y ~ d", data).fit(cov_type="cluster", cov_kwds=groups)
     assert ours.bse["d"] == pytest.approx(peer.bse["d"] * np.sqrt(1198 / 1199))

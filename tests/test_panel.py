@@ -39,6 +39,7 @@ def test_without_controls_it_is_the_within_estimator(approach, time_effects, wei
         approach=approach,
         time_effects=time_effects,
         weights=weights,
+        small_sample=False,
     )
     peer = within("y ~ d + x1 + EntityEffects" + " + TimeEffects" * time_effects, GAPPY, weights)
     np.testing.assert_allclose(ours.params, peer.params, rtol=1e-7)

@@ -79,7 +79,9 @@ def test_robust_set_is_doublemls(doubleml):
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("cluster", [None, "c"])
 def test_plr_without_controls_is_statsmodels_regression(cluster, weights):
-    ours = dml.plr("y ~ d + x1 + C(g) | 1", DATA, cluster=cluster, weights=weights)
+    ours = dml.plr(
+        "y ~ d + x1 + C(g) | 1", DATA, cluster=cluster, weights=weights, small_sample=False
+    )
     model = smf.wls("y ~ d + x1 + C(g)", DATA, weights=DATA[weights] if weights else 1.0)
     robust = {"cov_type": "cluster", "cov_kwds": {"groups": DATA.c}, "use_t": True}
     peer = model.fit(**robust) if cluster else model.fit(cov_type="HC0")
@@ -139,7 +141,7 @@ def instrumented(n=800):
 @pytest.mark.parametrize("clustered", [False, True])
 def test_pliv_without_controls_is_two_stage_least_squares(d, z, clustered):
     data = instrumented()
-    options = {"cluster": "c", "weights": "w"} if clustered else {}
+    options = {"cluster": "c", "weights": "w", "small_sample": False} if clustered else {}
     ours = dml.pliv(f"y ~ {d} | 1 | {z}", data, **options)
     model = IV2SLS.from_formula(f"y ~ 1 + [{d} ~ {z}]", data, weights=data.w if clustered else None)
     peer = model.fit(cov_type="clustered", clusters=data.c) if clustered else model.fit()

@@ -49,7 +49,8 @@ def test_the_summary_says_what_was_done(model):
         "5 folds of whole clusters",
         "median of 2 splits",
         "stack(lasso, tree)",
-        "clustered by c (30), t(29)",
+        "clustered by c (30), jackknife",
+        "Effective clusters:",
         "Weights: age",
         "RMSE",
     ):

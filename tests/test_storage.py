@@ -27,6 +27,7 @@ def test_a_loaded_result_gives_the_same_tables_and_tests(model, tmp_path):
         for read in (lambda r: r.splits, lambda r: r.diagnostics, lambda r: r.conf_int(joint=True)):
             pd.testing.assert_frame_equal(read(loaded), read(saved), check_exact=True)
     assert loaded.equality_test().pvalue == saved.equality_test().pvalue
+    assert loaded.t_test([1, 2]).pvalue == saved.t_test([1, 2]).pvalue
     with pytest.raises(dml.OptionError, match="needs the data"):
         loaded.predictions()
     assert (tmp_path / "fit.json").stat().st_size < 7000
@@ -70,7 +71,8 @@ def test_every_kind_of_result_of_version_one_prints_what_it_did(kind, tmp_path):
 )
 def test_saved_averages_open(file, by):
     loaded = dml.load(STORED.with_stem(file))
-    cells = dml.did(loaded.model.formula, dml.datasets.load_castle(), unit="sid", time="year")
+    options = {"unit": "sid", "time": "year", "small_sample": file == "version-3"}
+    cells = dml.did(loaded.model.formula, dml.datasets.load_castle(), **options)
     again = cells.aggregate(by)
     np.testing.assert_allclose(loaded.summary_frame(), again.summary_frame())
     assert "Overall" in str(loaded)

@@ -189,7 +189,7 @@ class Run:
         estimate, fit = self.solve(rep, workers, shared)
         instruments, dependence = None, self.dependence
         if self.design.instruments and len(estimate.moments) == 1 and not self.derived:
-            instruments = examine(estimate.moments[0], estimate.params, fit.sample, dependence)
+            instruments = examine(estimate.moments[0], estimate, fit.sample, dependence)
         keep = not self.derived and (rep == 0 or (rep + 1) * fit.store.nbytes <= budget)
         covariance = covariance_of(estimate, fit.sample, dependence) + estimate.added_covariance
         joint = None

@@ -80,8 +80,9 @@ def _on_outcome(equation: Equation, slope: Any) -> Iterator[Equation]:
     if slope is None:
         yield equation.in_own_units()
         return
-    influence, loads = equation.influence, equation.loadings * np.reshape(slope, (-1, 1))
-    if np.ndim(slope) == 0 or loads.shape[1] > 1 or not are_centred(influence, 1 * (slope > 0)):
+    influence, slope = equation.influence, np.asarray(slope)
+    loads = equation.loadings * slope.reshape(-1, 1)
+    if slope.ndim == 0 or loads.shape[1] > 1 or not are_centred(influence, 1 * (slope > 0)):
         yield equation._replace(loadings=loads)
         return
     for arm in (slope[:, None] > 0, slope[:, None] <= 0):

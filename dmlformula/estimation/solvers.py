@@ -152,6 +152,7 @@ def _smooth_equation(influence: Floats, inverse: Floats, each: Floats, sample: S
     and the parameters' signs on it are those of its influence, up to a common one.
     """
     variances = np.abs(np.einsum("ja,iab,jb->ij", inverse, each, inverse, optimize=True))
+    variances[:, ~variances.any(axis=0)] = 1
     loads = np.copysign(np.sqrt(sample.weigh(variances)), influence)
     leverage = Leverage(np.broadcast_to(inverse.T, each.shape), each)
     return Equation(influence, leverage, loads).in_own_units()

@@ -21,7 +21,7 @@ def first_stage_table(record: Record) -> pd.DataFrame:
     count = coefs.shape[1] - len(coefs) + 1
     table = {"coef": coefs[:, 0], "se": errors[:, 0]} if coefs.shape[1] == 1 else {}
     own = record.first_stages[0].df
-    df = np.full(len(f), record.df) if own is None else own
+    df = np.full(len(f), record.df) if own is None else np.minimum(own, record.df)
     p_values = np.array([intervals.wald_p_value(f[j] * count, count, df[j]) for j in range(len(f))])
     table |= {"F": f, "pvalue": p_values} | ({} if np.isnan(r2).all() else {"partial_r2": r2})
     return pd.DataFrame(table, index=list(record.names))
@@ -33,7 +33,9 @@ def anderson_rubin(record: Record, alpha: float) -> list[tuple[float, float]]:
     treatments, count = stages[0].coefs.shape
     if treatments > 1:
         raise OptionError(f"`robust_conf_set` needs one treatment, and there are {treatments}.")
-    return robust_set(stages, intervals.score_critical_value(alpha, count, record.df))
+    if stages[0].df is None:
+        return robust_set(stages, intervals.score_critical_value(alpha, count, record.df))
+    return robust_set(stages, intervals.wald_critical_value(alpha, count, stages[0].df[0]))
 
 
 def hansen(record: Record) -> Any:

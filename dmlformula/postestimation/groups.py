@@ -147,5 +147,5 @@ def _check_group(design: Design, name: str, rows: Mask) -> DMLWarning | None:
     if count < SMALL_ARM:
         has_all = count == min(design.cluster_counts, default=0)
         merge = "" if has_all else " Merge it with another."
-        return SmallSampleWarning(f"{found}, so its standard error tends to be too small.{merge}")
+        return SmallSampleWarning(f"{found}, so its standard error is unreliable.{merge}")
     return None

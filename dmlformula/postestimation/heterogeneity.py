@@ -131,7 +131,7 @@ def _first_stages(run: Run, groups: Moderators) -> dict[str, float]:
     for y, d, z in estimate.moments[:1]:
         for name, rows in zip(groups.names, groups.columns.T, strict=True):
             inside = Moment(y * rows, d * rows[:, None], z * rows[:, None])
-            strengths[name] = examine(inside, estimate.params, fit.sample, run.dependence).f.min()
+            strengths[name] = examine(inside, estimate, fit.sample, run.dependence).f.min()
     return strengths
 
 

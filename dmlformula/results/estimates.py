@@ -179,7 +179,7 @@ class Estimates:
         """
         r, q = hypotheses.restrictions(r_matrix, self._record.names)
         covariance, noise = self._record.basis_of_test(len(r))
-        df = min(noise.df_jointly(r), self._record.df)
+        df = noise.df_jointly(r)
         return hypotheses.wald_test(r, q, self._record.params, covariance, df, use_f)
 
     def f_test(self, r_matrix: Any) -> Any:
