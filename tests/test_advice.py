@@ -615,3 +615,12 @@ def test_more_restrictions_than_clusters_are_tested_fewer_or_one_by_one():
         8 * groups.t_test(np.eye(8)).pvalue.min() < 0.05 < 8 * none.t_test(np.eye(8)).pvalue.min()
     )
     assert groups.wald_test((np.eye(8)[:2], [0.5, 0.5])).pvalue > 0.05
+
+
+def test_a_term_of_one_cluster_is_left_out_or_estimated_by_did():
+    data = firms().eval("lone = w * (id == 0)")
+    refusal("Leave out the term", by_firm, "y ~ d + x + lone | 1", data, absorb="id")
+    assert by_firm("y ~ d + x | 1", data, absorb="id").params["d"] == pytest.approx(0.5, abs=0.1)
+    data = states(treated=1).eval("dose = d * (1 + t / 10)")
+    refusal("use `dml.did`", by_firm, "y ~ dose | 1", data, absorb="id + t")
+    assert right(did("y ~ d | 1", data).aggregate("overall"))
