@@ -623,4 +623,5 @@ def test_a_term_of_one_cluster_is_left_out_or_estimated_by_did():
     assert by_firm("y ~ d + x | 1", data, absorb="id").params["d"] == pytest.approx(0.5, abs=0.1)
     data = states(treated=1).eval("dose = d * (1 + t / 10)")
     refusal("use `dml.did`", by_firm, "y ~ dose | 1", data, absorb="id + t")
-    assert right(did("y ~ d | 1", data).aggregate("overall"))
+    low, high = did("y ~ d | 1", data).aggregate("overall").conf_int().iloc[0]
+    assert low < 0.5 < high < low + 1

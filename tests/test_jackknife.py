@@ -77,11 +77,8 @@ def test_pliv_and_its_first_stage_are_those_of_two_stage_least_squares():
     stage = dml.plr("d ~ z | 1", data, cluster="c", weights="w")
     assert ours.first_stage.loc["d", "se"] == pytest.approx(stage.bse["z"])
     assert ours.first_stage.loc["d", "pvalue"] == pytest.approx(stage.pvalues["z"])
-    for end in ours.robust_conf_set()[0]:
-        reduced = dml.plr(
-            "y ~ z | 1", data.assign(y=data.y - end * data.d), cluster="c", weights="w"
-        )
-        assert reduced.pvalues["z"] == pytest.approx(0.05)
+    plain = dml.pliv("y ~ d | 1 | z", data, cluster="c", weights="w", small_sample=False)
+    assert ours.robust_conf_set() == plain.robust_conf_set()
 
 
 def test_with_controls_the_predictions_stay_fixed():

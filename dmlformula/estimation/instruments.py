@@ -49,11 +49,9 @@ def examine(
         zy, zd = weighted.T @ y / (n * scale), weighted.T @ d / (n * scale[:, None])
         gap = zy - zd @ invert(zd.T @ precision @ zd) @ (zd.T @ precision @ zy)
         hansen = float(gap @ precision @ gap)
-    if k == 1 and dependence.jackknife:
-        reduced = Estimate.stack([on_instruments(y), stage])
-        means, covariance = reduced.params, covariance_of(reduced, pooled, dependence)
-    else:
-        products = np.hstack([weighted * y[:, None], weighted * d]) if k == 1 else np.zeros((n, 1))
-        means, covariance = products.mean(axis=0), dependence.covariance(products)
+    # The weak-instrument set keeps the sandwich: its test estimates no effect for a large cluster
+    # to pull towards itself, and covers better than the jackknife's test of the reduced form.
+    products = np.hstack([weighted * y[:, None], weighted * d]) if k == 1 else np.zeros((n, 1))
+    means, covariance = products.mean(axis=0), dependence.covariance(products)
     own_df = np.array(df) if df else None
     return Instruments(coefs, errors, f, partial_r2, hansen, means, covariance, own_df)

@@ -29,7 +29,6 @@ class Instruments:
         Hansen's statistic.
     means, covariance : ndarray
         With one treatment, the means of z·y and z·d, ``(2l,)``, and their uncentred covariance.
-        Under the jackknife, the coefficients of y and d on z, and their covariance.
     df : ndarray or None
         ``(k,)``, under the jackknife the degrees of freedom of each F's covariance.
     """

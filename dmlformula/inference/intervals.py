@@ -44,11 +44,6 @@ def hotelling_f(statistic: float, count: int, df: float) -> float:
     return statistic / count * (1 - (count - 1) / df)
 
 
-def wald_critical_value(alpha: float, count: int, df: float) -> float:
-    """The critical value of a Wald statistic under Hotelling's law."""
-    return score_critical_value(alpha, count, df - count + 1) * df / (df - count + 1)
-
-
 def score_critical_value(alpha: float, count: int, df: float) -> float:
     """The critical value of a score statistic, whose covariance is not centred."""
     critical_value(alpha, df)

@@ -33,9 +33,7 @@ def anderson_rubin(record: Record, alpha: float) -> list[tuple[float, float]]:
     treatments, count = stages[0].coefs.shape
     if treatments > 1:
         raise OptionError(f"`robust_conf_set` needs one treatment, and there are {treatments}.")
-    if stages[0].df is None:
-        return robust_set(stages, intervals.score_critical_value(alpha, count, record.df))
-    return robust_set(stages, intervals.wald_critical_value(alpha, count, stages[0].df[0]))
+    return robust_set(stages, intervals.score_critical_value(alpha, count, record.df))
 
 
 def hansen(record: Record) -> Any:
