@@ -7,7 +7,6 @@ the inverse-propensity weights as little as will balance all those regressors ex
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -20,8 +19,11 @@ from .unshrunk import MOST_ROWS, Unshrunk, net_name, terms_of
 
 # Log odds that vary by less than this standard deviation differ by little more than the folds do.
 _LEAST_SPREAD = 0.1
-# A row's share in the variance counts up to this, at which its residual is doubled.
-_MOST_SHARE = 0.5
+
+
+def can_pool(fit: CrossFit, count: int) -> bool:
+    """Whether one model is learned for so many arms, which takes a copy of the rows for each."""
+    return fit.is_default() and fit.design.n * count <= 2 * MOST_ROWS
 
 
 @dataclass
@@ -46,18 +48,16 @@ class ArmRegression:
     earlier: Sequence[Nuisance]
     view: str = ""
     _by_arm: list[Callable[[int], Floats]] = field(default_factory=list)
-    _arm_columns: Any = None
-
-    def __post_init__(self) -> None:
-        if self.fit.is_default():
-            self.last.add_controls()
+    _arm_columns: slice = field(init=False)
 
     @classmethod
-    def on_all_rows(cls, fit: CrossFit, code: Ints, p: Floats) -> "ArmRegression":
+    def on_all_rows(
+        cls, fit: CrossFit, code: Ints, p: Floats, earlier: Sequence[Nuisance] = ()
+    ) -> "ArmRegression":
         """Of a whole design. The information is that on its rarest arm."""
         rarest = np.bincount(code).argmin()
         last = Unshrunk.on(fit.design, (code == rarest) - p[:, rarest])
-        return cls(fit, last, np.arange(len(code)), code, p, list(fit.nuisances))
+        return cls(fit, last, np.arange(len(code)), code, p, earlier or list(fit.nuisances))
 
     @property
     def count(self) -> int:
@@ -88,6 +88,8 @@ class ArmRegression:
         first estimate of the arms' effects has been taken out. So does any fixed effect's part.
         """
         fit, design, rows = self.fit, self.fit.design, self.rows
+        if fit.is_default():
+            self.last.add_controls()
         terms, known = terms_of(design, self.earlier, rows), len(fit.nuisances)
         effects = np.append(
             0.0, self.last.pilot(terms, y[rows], self._dummies(self.code), self.p[:, 1:])
@@ -98,7 +100,7 @@ class ArmRegression:
         if design.effects is not None:
             (target,) = residuals(fit, mean_of("outcome", target, name=net_name(name, "X")))
         details = {"view": self.view, "within": None if within.all() else within}
-        if fit.is_default() and design.n * self.count <= MOST_ROWS:
+        if can_pool(fit, self.count):
             fit(mean_of("outcome", target, name=net_name(name, f"{given},X"), arms=code, **details))
             learned = np.asarray(fit.nuisances[-1].by_arm)
         else:
@@ -109,13 +111,17 @@ class ArmRegression:
             )
             learned = np.column_stack(fit.each(each))
         g = (y - effects[code] - target)[rows, None] + effects + learned[rows]
-        start = self.last.span.columns.shape[1]
-        self._add_by_arm(lambda arm: np.tile(self._dummies(arm), (len(rows), 1)), share=np.inf)
-        self._arm_columns = slice(start, self.last.span.columns.shape[1])
+        self.add_arms()
         if fit.is_default():
             self._add_terms(terms, fit.nuisances[known:])
             fit.warnings += self.last.check(y[rows] - self.own(g))
         return g
+
+    def add_arms(self) -> None:
+        """Add a dummy for each arm, as ``learn`` does."""
+        start = self.last.span.columns.shape[1]
+        self._add_by_arm(lambda arm: np.tile(self._dummies(arm), (len(self.rows), 1)), share=np.inf)
+        self._arm_columns = slice(start, self.last.span.columns.shape[1])
 
     def _add_terms(self, terms: Floats, learned: Sequence[Nuisance]) -> None:
         design, rows = self.fit.design, self.rows
@@ -153,15 +159,5 @@ class ArmRegression:
         return span.left(weights - total) + total + span.columns @ (changes @ span.recipe) - weights
 
     def inflation(self, resid: Floats, weights: Sequence[Floats]) -> Floats:
-        """What scales each row's influence for its leverage, given each parameter's weights.
-
-        Without clusters, a row that holds much of the variance is scaled as by the jackknife: a
-        variance that rests on few such rows is more often too small than too large.
-        """
-        span = self.last.span
-        if span.clusters:
-            # The jackknife of the clusters allows for the arms' own means.
-            return span.inflation(resid, *weights, skip=self._arm_columns)
-        squares = np.square(np.array(weights) * span.weights)
-        shares = np.max(squares / squares.sum(axis=1, keepdims=True), axis=0)
-        return span.inflation() / (1 - np.minimum(shares, _MOST_SHARE))
+        """What scales each row's influence for its leverage, given each parameter's weights."""
+        return self.last.inflation(resid, weights, self._arm_columns)

@@ -8,9 +8,6 @@ from scipy.sparse import csr_array
 from ..arrays import Floats, Ints
 from ..fixed_effects.effects import Effects
 
-# A unit that the regressors all but fit shows nothing of its noise, however it is scaled up.
-_MOST_LEVERAGE = 0.95
-
 
 class Span:
     """Orthonormal columns that span some regressors, free of a constant and any fixed effects.
@@ -83,20 +80,18 @@ class Span:
         squares = np.max([np.einsum("ij,ij->j", sums, sums) for sums in ways], axis=0)
         return squares / (self.weights @ along**2 + 1e-300)
 
-    def inflation(self, *vectors: Floats, skip: slice | None = None) -> Floats:
-        """What each row's residual is scaled by for its unit's leverage, as in HC2.
+    def leverage(self, vectors: Sequence[Floats], skip: slice) -> Floats:
+        """The leverage of each row's unit in all columns but some.
 
-        A cluster's leverage is the greatest along any of the vectors. The columns in ``skip``
-        do not count.
+        A cluster's is the greatest along any of the vectors.
         """
-        columns = self.columns if skip is None else np.delete(self.columns, skip, axis=1)
+        columns = np.delete(self.columns, skip, axis=1)
         if not self.clusters:
-            leverage = self.weights * np.einsum("ij,ij->i", columns, columns)
-        else:
-            leverage = np.zeros(len(columns))
-            for along in vectors:
-                for way, cluster in enumerate(self.clusters):
-                    taken = np.sum(self.sums(columns, along, way) ** 2, axis=1)
-                    whole = np.bincount(cluster, self.weights * along**2) + 1e-300
-                    leverage = np.maximum(leverage, (taken / whole)[cluster])
-        return (1 - np.minimum(leverage, _MOST_LEVERAGE)) ** -0.5
+            return self.weights * np.einsum("ij,ij->i", columns, columns)
+        leverage = np.zeros(len(columns))
+        for along in vectors:
+            for way, cluster in enumerate(self.clusters):
+                taken = np.sum(self.sums(columns, along, way) ** 2, axis=1)
+                whole = np.bincount(cluster, self.weights * along**2) + 1e-300
+                leverage = np.maximum(leverage, (taken / whole)[cluster])
+        return leverage

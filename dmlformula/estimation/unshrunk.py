@@ -5,7 +5,7 @@ treatment's alike. That part lies among the controls and the terms that the lear
 squares on those, over all the rows, takes it out.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 
@@ -31,6 +31,8 @@ _ROUNDING = 1e-10
 _MOST_LINES, _MOST_MULTIPLIED = 2_000, 20
 # The t statistics of a bias from which it is removed, and from which it is warned of if it stays.
 _REMOVED, _WARNED = 2.0, 3.0
+# A residual near zero cannot show its unit's noise, however far it is scaled up.
+_MOST_LEVERAGE, _MOST_SHARE = 0.95, 0.5
 
 
 @dataclass
@@ -86,7 +88,7 @@ class Unshrunk:
 
     def add_controls(self) -> None:
         """Add the controls as they stand, unless they are too many."""
-        if len(self.along) <= MOST_ROWS:
+        if len(self.along) <= MOST_ROWS and not self._has_lines:
             self._has_lines = self._add_whole(standardised(self.x.dense), _LINES)
 
     def add_terms(self, terms: Floats, tracked: bool = False) -> None:
@@ -129,6 +131,25 @@ class Unshrunk:
                     "controls, or write among them any index or transform that you know to matter."
                 )
                 return
+
+    def inflation(
+        self, resid: Floats, loadings: Sequence[Floats], means: slice = slice(0)
+    ) -> Floats:
+        """What scales each row's influence for its unit's leverage, as in HC2.
+
+        ``loadings`` holds each parameter's weights on the residuals. A row that carries much of a
+        variance is scaled as by the jackknife, since a variance that rests on a few rows is more
+        often too small than too large. Clusters have a jackknife of their own, which also allows
+        for the columns ``means``.
+        """
+        span = self.span
+        leverage = span.leverage([resid, *loadings], means if span.clusters else slice(0))
+        inflation = (1 - np.minimum(leverage, _MOST_LEVERAGE)) ** -0.5
+        if span.clusters:
+            return inflation
+        squares = np.square(np.array(loadings) * span.weights)
+        shares = np.max(squares / (squares.sum(axis=1, keepdims=True) + 1e-300), axis=0)
+        return inflation / (1 - np.minimum(shares, _MOST_SHARE))
 
     def _further(self, resid: Floats) -> Iterator[tuple[str, Floats]]:
         z = standardised(self.x.dense)

@@ -70,7 +70,7 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     index = replace(design.index, unit_rows=(levels.rows, units))
     design = replace(design, y=y, d=d, arms=None, factors={}, index=index)
 
-    scale = None if effects is None else inflation(effects, further, design)
+    scale = None if effects is None else inflation(effects, further, design.clusters)
     counts = levels_of([unit, *periods, *large])
     if time_effects:
         counts[time.name] = len(labels)

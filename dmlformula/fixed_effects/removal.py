@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, varies_within
+from ..arrays import Floats, Ints, varies_within
 from ..data.checks.no_overlap import set_by_levels
 from ..data.controls import Controls, with_columns
 from ..data.design import WITHIN, Design
@@ -68,7 +68,7 @@ def with_fixed_effects(original: Design) -> Design:
         shown = without_columns(x, dummies_of(large.values())) if has_small else others
         within[formula] = with_columns(shown, dict(zip(demeaned, left.T, strict=True)))
         made_of |= demeaned
-    scale = inflation(effects, range(len(effects.blocks)), design)
+    scale = inflation(effects, range(len(effects.blocks)), design.clusters)
     design = replace(
         design.with_view(WITHIN, within),
         variables=replace(design.variables, of_controls=made_of),
@@ -101,7 +101,7 @@ def levels_of(factors: Sequence[Grouping]) -> dict[str, int]:
     return levels
 
 
-def inflation(effects: Effects, blocks: Iterable[int], design: Design) -> Floats | None:
+def inflation(effects: Effects, blocks: Iterable[int], clusters: Sequence[Ints]) -> Floats | None:
     """One over the root of what some blocks leave of each row's variance, as in HC2.
 
     A level within one cluster takes nothing from that cluster's sum, and does not count.
@@ -109,7 +109,7 @@ def inflation(effects: Effects, blocks: Iterable[int], design: Design) -> Floats
     shares = {}
     for j in blocks:
         codes = effects.blocks[j].codes
-        counts = np.all([varies_within(codes, c)[codes] for c in design.clusters], axis=0)
+        counts = np.all([varies_within(codes, c)[codes] for c in clusters], axis=0)
         if np.any(counts):
             shares[j] = counts * effects.blocks[j].leverage(effects.weights)
     if not shares:
@@ -117,7 +117,7 @@ def inflation(effects: Effects, blocks: Iterable[int], design: Design) -> Floats
     left = np.prod([np.maximum(1 - share, 0) for share in shares.values()], axis=0)
     # The product is exact for balanced factors; for others, its total at least is known.
     free = (
-        design.n - sum(share.sum() for share in shares.values()) + effects.redundant(list(shares))
+        len(left) - sum(share.sum() for share in shares.values()) + effects.redundant(list(shares))
     )
     left *= max(free / left.sum(), 0.25)
     return np.where(left > 1e-9, left, np.inf) ** -0.5

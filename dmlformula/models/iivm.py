@@ -66,6 +66,8 @@ def _shared_models(assignment: Assignment, arms: Arms, m: Floats) -> list[dict[i
     assert regression is not None
     design = regression.fit.design
     y, d, terms = design.y, design.d[:, 0], terms_of(design, regression.earlier)
+    if regression.fit.is_default():
+        regression.last.add_controls()
     (effect,) = regression.last.pilot(terms, y, design.d, regression.own(m))
     g = regression.learn(design.outcome, arms.name, arms.labels, y - effect * d) + effect * m
     show_outcomes(regression.fit, arms, g)

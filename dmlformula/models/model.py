@@ -56,6 +56,8 @@ class Model(Requirements):
         The estimands that a warning of poor overlap suggests.
     with_instruments : str
         What to use instead, if it takes none.
+    removes_effects : bool
+        Whether its score removes the fixed effects itself, from rows of its own choosing.
     is_users : bool
         Whether the score is the user's, and so may answer otherwise when it is called again.
     """
@@ -72,6 +74,7 @@ class Model(Requirements):
     kind: str = "estimates"
     narrower: str = ""
     with_instruments: str = "see `dml.pliv` and `dml.iivm`"
+    removes_effects: bool = False
     is_users: bool = False
 
 
@@ -145,8 +148,8 @@ def _design(
     """Read the data, check them, and give them the shape that the score works on."""
     if options.absorb is not None and not model.absorbs:
         raise OptionError(
-            f"`{model.name}` cannot remove fixed effects, as `dml.plr`, `dml.pliv` and `dml.plpr` "
-            "do. Write `C(name)` among the controls to have the learners estimate them."
+            f"`{model.name}` cannot remove fixed effects, as the built-in models do. Write "
+            "`C(name)` among the controls to have the learners estimate them."
         )
     known = [learner.values for learner in learners if isinstance(learner, Known)]
     named = [
@@ -170,14 +173,15 @@ def _design(
         ),
     )
     design = build_design(call, model)
-    design = without_singletons(design) if model.absorbs else design
+    removes = model.absorbs and not model.removes_effects
+    design = without_singletons(design) if removes else design
     design = design.warning(*check_design(design, model))
     design = with_far_cells_named(design, any(learner.standardises for learner in learners))
     if model.reshape is None and not design.large_factors:
         return design
     with on_threads(options.n_jobs):
         design = model.reshape(design) if model.reshape else design
-        return with_fixed_effects(design) if model.absorbs else design
+        return with_fixed_effects(design) if removes else design
 
 
 def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record:

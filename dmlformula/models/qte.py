@@ -8,8 +8,6 @@ import numpy as np
 
 from ..arrays import Floats, effective_size
 from ..crossfit.crossfit import CrossFit
-from ..crossfit.overlap import floors
-from ..crossfit.requests import probability_of
 from ..data.checks.small_samples import FEW_CLUSTERS
 from ..data.design import Design
 from ..data.parts import Arms
@@ -18,18 +16,16 @@ from ..errors import (
     IdentificationError,
     OptionError,
     SmallSampleWarning,
-    WeakInstrumentWarning,
 )
 from ..estimation.estimate import Estimate
 from ..estimation.quantiles import solve_quantiles, weighted_quantiles
 from ..estimation.record import Estimand, Positions
-from ..estimation.solvers import solve_linear
 from ..inference.covariance import Dependence
-from ..inference.instruments import WEAK_F
 from ..options import Shared, with_shared_options
 from ..results.results import Results
 from .model import Model, fit_model
-from .potential import mean_in_arm, signal
+from .potential import has_last_regression
+from .quantile_scores import complier_weights, nested_propensities, own_offsets, shared_offsets
 
 # The rows of an arm beyond a quantile below which it is refused, and below which it is warned of.
 LEAST_BEYOND, FEW_BEYOND = 2, 5
@@ -43,9 +39,16 @@ def quantile_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
     role, arms = design.assigning
     assert arms is not None
     _check_tails(levels, design, fit)
-    p, nested = fit.propensities(role, arms), _nested_propensities(role, arms, fit)
+    p = fit.propensities(role, arms)
+    if has_last_regression(fit):
+        offsets = shared_offsets(levels, arms, p, design, fit)
+    else:
+        nested = nested_propensities(role, arms, fit)
+        offsets = [own_offsets(a, levels, arms, p, nested, design, fit) for a in (0, 1)]
+    covariance = Dependence(design.clusters).covariance
     untreated, treated = (
-        _potential_quantiles(a, levels, arms, p, nested, design, fit) for a in (0, 1)
+        solve_quantiles(design.y, complier_weights(a, arms, p, design), offsets[a], covariance)
+        for a in (0, 1)
     )
     tied = np.minimum(*((design.y[:, None] == q.params).sum(axis=0) for q in (untreated, treated)))
     if (massed := levels[tied > max(5, 2 * np.sqrt(design.n))]).size:
@@ -105,97 +108,6 @@ def _clusters_beyond(level: float, w: Floats, design: Design, arms: Arms) -> flo
     return min(counts)
 
 
-def _nested_propensities(role: str, arms: Arms, fit: CrossFit) -> list[Floats]:
-    """For each fold, propensities cross-fitted inside its training part; infinite outside it."""
-    folds, floor = (
-        fit.folds,
-        floors(fit.options.clip or 1e-6, np.bincount(arms.code) / len(arms.code)),
-    )
-    if len(folds) in (2, 4) and (len(folds) == 2 or len(fit.design.clusters) == 2):
-        raise OptionError("`qte` splits each training part again, and needs at least 3 folds.")
-    parts = [cells[folds.cell] for cells in folds.train]
-    names = (f"{arms.chance(1)} without fold {k + 1}" for k in range(len(parts)))
-    fitted = fit.each(
-        probability_of(role, arms.rows(1), within=part, name=next(names)) for part in parts
-    )
-    return [
-        np.where(part, np.array([1 - m, m]).clip(floor[:, None]), np.inf).T
-        for part, m in zip(parts, fitted, strict=True)
-    ]
-
-
-def _potential_quantiles(
-    a: int,
-    levels: Floats,
-    arms: Arms,
-    p: Floats,
-    nested: list[Floats],
-    design: Design,
-    fit: CrossFit,
-) -> Estimate:
-    """Solve for θ: the instrument has no effect on 1(D = a)(1(Y ≤ θ) − τ).
-
-    The regression of that target depends on θ, and is learned only at a preliminary quantile
-    that weighting gives on each fold's training part.
-    """
-    y, taken = design.y, design.d[:, 0] == a
-    signs = {z: 1 if z == a else -1 for z in (0, 1) if taken[arms.rows(z)].any()}
-
-    def kappa(p: Floats) -> Floats:
-        return taken * sum(sign * arms.rows(z) / p[:, z] for z, sign in signs.items())
-
-    first = np.array(
-        [weighted_quantiles(y, design.row_weights * kappa(inner), levels) for inner in nested]
-    )
-    below, offsets = (
-        taken[:, None] & (y[:, None] <= first[fit.folds.labels]),
-        np.zeros((design.n, len(levels))),
-    )
-    share, also = np.zeros(design.n), f", {design.treatments[0]}={a}" if design.instruments else ""
-    for z, sign in signs.items():
-        names = [f"P({design.outcome} <= q{level:g}{also}|{arms.label(z)},X)" for level in levels]
-        mu = fit(
-            probability_of(
-                "outcome",
-                below,
-                rows=arms.rows(z),
-                name=names,
-                by_fold=lambda k: taken[:, None] & (y[:, None] <= first[k]),
-            )
-        )
-        m = np.ones(design.n)
-        if not taken[arms.rows(z)].all():
-            m = fit(
-                mean_in_arm(
-                    "treatment", f"{design.treatments[0]}={a}", taken, arms, z, probability_of
-                )
-            )
-        share += sign * signal(taken, m, p, arms.code, z)
-        offsets += (
-            sign
-            * np.array(
-                [
-                    signal(-tau * taken, g - tau * m, p, arms.code, z)
-                    for tau, g in zip(levels, mu.T, strict=True)
-                ]
-            ).T
-        )
-    if a == 1 and design.instruments:
-        _warn_if_weak(solve_linear(share), design, fit)
-    return solve_quantiles(y, kappa(p), offsets, Dependence(design.clusters).covariance)
-
-
-def _warn_if_weak(compliers: Estimate, design: Design, fit: CrossFit) -> None:
-    variance = Dependence(design.clusters).covariance(compliers.influence).item()
-    if compliers.params[0] ** 2 < WEAK_F * variance:
-        fit.warnings.append(
-            WeakInstrumentWarning(
-                f"Weak first stage: F = {compliers.params[0] ** 2 / variance:.2f}, so the "
-                "intervals may not cover. `dml.iivm` has a robust set for the average effect."
-            )
-        )
-
-
 @with_shared_options
 def qte(
     formula: str,
@@ -235,6 +147,7 @@ def qte(
         partial(quantile_effects, levels),
         ("quantiles",),
         optional=("instrument",),
+        absorbs=True,
         roles={"treatment": "binary", "instrument": "binary"},
         positions=lambda design: Positions("Quantile", levels.tolist()),
     )

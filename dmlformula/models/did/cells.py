@@ -9,6 +9,7 @@ import pandas as pd
 from ...arrays import Floats, Ints, Mask
 from ...data.checks.small_samples import SMALL_ARM
 from ...data.design import Design
+from ...data.factors import Grouping
 from ...data.periods import period_label
 
 NEVER = np.iinfo(np.int32).max
@@ -73,7 +74,8 @@ class Cell(NamedTuple):
 class Staggered:
     """The rows of a design for difference in differences: units, or repeated cross-sections.
 
-    ``outcomes`` is (periods, units) for a panel, with zero where a unit is absent.
+    ``outcomes`` is (periods, units) for a panel, with zero where a unit is absent. ``factors``
+    are the large ones, on the user's rows, and ``row`` (periods, rows) gives each row's among those.
     """
 
     cohort: Ints
@@ -81,6 +83,12 @@ class Staggered:
     anticipation: int
     outcomes: Floats | None
     cells: list[Cell]
+    factors: list[Grouping]
+    row: Ints
+
+    def user_rows(self, cell: Cell, rows: Ints) -> Ints:
+        """Where ``factors`` has some of the design's rows: for a unit, in the earlier period."""
+        return rows if self.outcomes is None else self.row[min(cell.period, cell.base), rows]
 
     def label(self, period: int) -> str:
         """A period, or the cohort first treated in it, as it is shown."""

@@ -87,7 +87,9 @@ def _laid_out(
         assert cohort is not None
         seen = time == np.arange(len(periods))[:, None]
         panel = _Panel(design, cohort, None, np.where(seen, np.arange(design.n), -1), seen)
-    layout = Staggered(panel.cohort, periods, anticipation, panel.outcomes, [])
+    factors = list(design.large_factors.values())
+    row = panel.row if factors else panel.row[:0]
+    layout = Staggered(panel.cohort, periods, anticipation, panel.outcomes, [], factors, row)
     finder = _Finder(panel, layout, control)
     skipped: dict[str, list[str]] = {}
     for g, t, b in _schedule(layout, base):

@@ -6,10 +6,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ...arrays import Floats
 from ...crossfit.crossfit import CrossFit
-from ...crossfit.requests import Request, mean_of, probability_of
-from ...crossfit.sample import Sample
+from ...crossfit.requests import Nuisance, Request
 from ...data.design import Design
 from ...data.reading import complete_rows
 from ...errors import IdentificationError, OptionError, check_choice
@@ -19,9 +17,9 @@ from ...estimation.solvers import solve_linear
 from ...inference.rare_events import EVENTS, unseen_variance
 from ...options import Shared, check_whole, with_shared_options
 from ..model import Model, fit_model
-from ..potential import signal
-from .cells import Cell, ComparisonGroup
+from .cells import Cell
 from .cohorts import staggered
+from .comparison import compared, requests_for
 from .missing import controls_by_period
 from .results import DiDResults
 from .small_cohorts import small_cohort_covariance
@@ -40,8 +38,9 @@ def group_time_effects(design: Design, fit: CrossFit) -> Estimate:
     requests: dict[Hashable, Request] = {}
     for cell in layout.cells:
         for comparison in cell.comparisons:
-            requests |= _nuisances(design, cell, comparison)
-    fitted = dict(zip(requests, fit.each(requests.values()), strict=True))
+            requests |= requests_for(fit, cell, comparison)
+    fit.each(requests.values())
+    fitted = dict(zip(requests, fit.nuisances, strict=True))
     effects = Estimate.stack([_effect(design, fit, cell, fitted) for cell in layout.cells])
     names = (f"ATT({layout.label(c.cohort)}, {layout.label(c.period)})" for c in layout.cells)
     added_covariance, joint = small_cohort_covariance(design, effects.influence)
@@ -51,66 +50,21 @@ def group_time_effects(design: Design, fit: CrossFit) -> Estimate:
     )
 
 
-def _keys(design: Design, cell: Cell, comparison: ComparisonGroup) -> tuple[Hashable, Hashable]:
-    """What tells one outcome model, and one propensity model, from another."""
-    change = None if design.layout.outcomes is None else (cell.period, cell.base)
-    rows = id(comparison.group), cell.view
-    return ("outcome", change, *rows), ("propensity", id(cell.treated), *rows)
-
-
-def _nuisances(design: Design, cell: Cell, comparison: ComparisonGroup) -> dict[Hashable, Request]:
-    """The comparison group's outcome model and the propensity, where there is enough to learn."""
-    (outcome, propensity), group = _keys(design, cell, comparison), comparison.group
-    if not group.can_teach:
-        return {}
-    name, y = design.layout.target(cell, design)
-    requests = {
-        outcome: mean_of(
-            "outcome", y, rows=group.rows, name=f"E[{name}|{group.label},X]", view=cell.view
-        )
-    }
-    if cell.treated.can_teach:
-        name = f"P({cell.treated.label}, not {group.label}|X)"
-        requests[propensity] = probability_of(
-            "treatment",
-            cell.treated.rows,
-            within=comparison.with_treated,
-            name=name,
-            view=cell.view,
-        )
-    return requests
-
-
-def _effect(design: Design, fit: CrossFit, cell: Cell, fitted: dict[Hashable, Floats]) -> Estimate:
-    y, treated = design.layout.target(cell, design)[1], cell.treated.rows
-    total, kept = treated * y, np.ones(design.n, dtype=bool)
+def _effect(
+    design: Design, fit: CrossFit, cell: Cell, fitted: dict[Hashable, Nuisance]
+) -> Estimate:
+    total, kept, scale = np.zeros(design.n), np.ones(design.n, dtype=bool), np.ones(design.n)
     for comparison in cell.comparisons:
-        (outcome, propensity), rows = (
-            _keys(design, cell, comparison),
-            np.flatnonzero(comparison.with_treated),
-        )
-        arm, w = treated[rows], None if design.weights is None else design.weights[rows]
-        if outcome in fitted:
-            g = fitted[outcome][rows]
-        else:
-            # In repeated cross-sections, a cohort's base period takes the shape of the others'.
-            shape = fitted.get(_keys(design, cell, cell.comparisons[-1])[0], np.zeros(design.n))[
-                rows
-            ]
-            g = shape + np.average(y[rows] - shape, weights=~arm * (1 if w is None else w))
-        m = (
-            fitted[propensity][rows]
-            if propensity in fitted
-            else np.full(len(rows), Sample(w).mean(arm))
-        )
-        p = np.array([1 - m, m]).T
-        if propensity in fitted:
-            p, inside = fit.bound(design.treatments[0], p, divides=[0])
-            kept[rows] &= True if inside is None else inside
-        total[rows] += comparison.sign * signal(y[rows], g, p, arm, arm=0, among=1)
-    if not (kept & treated).any():
+        rows, (lead, inside, own) = comparison.with_treated, compared(fit, cell, comparison, fitted)
+        total[rows] -= comparison.sign * lead
+        kept[rows] &= inside
+        scale[rows] = np.maximum(scale[rows], own)
+    if not (treated := kept & cell.treated.rows).any():
         raise IdentificationError(f"`trim` leaves no rows of {cell.treated.label}.")
-    return solve_linear(y=kept * total, d=kept * treated)
+    estimate = solve_linear(y=kept * total, d=treated)
+    if not fit.options.small_sample:
+        return estimate
+    return estimate.named(influence=estimate.influence * scale[:, None])
 
 
 def _rare_events(design: Design, cell: Cell) -> float:
@@ -201,5 +155,7 @@ def did(
         with_instruments="for a treatment that needs them, use `dml.pliv` with fixed effects",
         positions=lambda design: Positions(before=design.layout.before),
         kind="cells",
+        absorbs=True,
+        removes_effects=True,
     )
     return fit_model(model, formula, data, options)

@@ -1,0 +1,129 @@
+"""One group's mean outcome at the treated rows' controls."""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from ...arrays import Floats, Ints, Mask
+from ...crossfit.crossfit import CrossFit
+from ...crossfit.overlap import with_level_effects
+from ...crossfit.requests import Nuisance, Request, mean_of, probability_of
+from ...crossfit.sample import Sample
+from ...estimation.arms import ArmRegression, can_pool
+from ...estimation.span import Span
+from ...estimation.unshrunk import Unshrunk
+from ...fixed_effects.effects import Effects
+from ...fixed_effects.removal import inflation
+from ..potential import Assignment, Contrast
+from .cells import Cell, ComparisonGroup
+from .levels import effects_in
+
+_ON_TREATED = Contrast({1: 1, 0: -1}, among=1)
+
+
+def _keys(fit: CrossFit, cell: Cell, comparison: ComparisonGroup) -> tuple[Hashable, Hashable]:
+    """What tells one outcome model, and one propensity model, from another."""
+    change = None if fit.design.layout.outcomes is None else (cell.period, cell.base)
+    rows = id(comparison.group), cell.view
+    return ("outcome", change, *rows), ("propensity", id(cell.treated), *rows)
+
+
+def _pools(fit: CrossFit, cell: Cell) -> bool:
+    """Whether each of a cell's groups shares an outcome model with the treated rows."""
+    groups = (cell.treated, *(comparison.group for comparison in cell.comparisons))
+    return can_pool(fit, 2) and all(group.can_teach for group in groups)
+
+
+def requests_for(fit: CrossFit, cell: Cell, comparison: ComparisonGroup) -> dict[Hashable, Request]:
+    """The group's own outcome model and the propensity, where there is enough to learn."""
+    (outcome, propensity), group = _keys(fit, cell, comparison), comparison.group
+    name, y = fit.design.layout.target(cell, fit.design)
+    requests = {}
+    if group.can_teach and not _pools(fit, cell):
+        name = f"E[{name}|{group.label},X]"
+        requests[outcome] = mean_of("outcome", y, rows=group.rows, name=name, view=cell.view)
+    if group.can_teach and cell.treated.can_teach:
+        requests[propensity] = probability_of(
+            "treatment",
+            cell.treated.rows,
+            within=comparison.with_treated,
+            name=f"P({cell.treated.label}, not {group.label}|X)",
+            view=cell.view,
+        )
+    return requests
+
+
+def compared(
+    fit: CrossFit, cell: Cell, comparison: ComparisonGroup, fitted: Mapping[Hashable, Nuisance]
+) -> tuple[Floats, Mask | bool, Floats | float]:
+    """The signal of the treated rows' lead over a group, on the rows of both.
+
+    Also returns the rows that ``trim`` keeps, and what scales each row's influence.
+    """
+    design, rows = fit.design, np.flatnonzero(comparison.with_treated)
+    (name, y), arm = design.layout.target(cell, design), cell.treated.rows[rows]
+    learned, effects = fitted.get(_keys(fit, cell, comparison)[1]), effects_in(fit, cell, rows, arm)
+    w = design.row_weights[rows]
+    m = np.full(len(rows), Sample(w).mean(arm)) if learned is None else learned.values[rows]
+    p, kept = np.array([1 - m, m]).T, None
+    if effects is not None and not fit.is_known("treatment"):
+        p = with_level_effects(p, arm, effects)
+    if learned is not None or effects is not None:
+        p, kept = fit.bound(design.treatments[0], p, divides=[0])
+    inside = True if kept is None else kept
+    if not _pools(fit, cell):
+        g = _own_model(fit, cell, comparison, fitted, y, rows)
+        if effects is None:
+            return Assignment(arm, p).signal(y[rows], {0: g}, _ON_TREATED), inside, 1.0
+
+    regression = _regression(fit, cell, rows, p, effects, learned)
+    if _pools(fit, cell):
+        labels = comparison.group.label, cell.treated.label
+        both = regression.learn(name, " or ".join(labels), labels, y)
+    else:
+        both = np.column_stack([g, g])
+        regression.add_arms()
+    means = dict(enumerate(regression.mended(y[rows], both).T))
+    assignment = Assignment(regression.code, p, regression)
+    scale = regression.inflation(
+        assignment.residual(y[rows], means), [assignment.weights(_ON_TREATED)]
+    )
+    if effects is not None:
+        taken = inflation(effects, range(len(effects.blocks)), regression.last.span.clusters)
+        scale = scale if taken is None else scale * taken
+    return assignment.signal(y[rows], means, _ON_TREATED), inside, scale
+
+
+def _own_model(
+    fit: CrossFit,
+    cell: Cell,
+    comparison: ComparisonGroup,
+    fitted: Mapping[Hashable, Nuisance],
+    y: Floats,
+    rows: Ints,
+) -> Floats:
+    """The comparison group's mean outcome given the controls, as far as it could be learned."""
+    if (own := fitted.get(_keys(fit, cell, comparison)[0])) is not None:
+        return own.values[rows]
+    # In repeated cross-sections, a cohort's base period takes the shape of the others'.
+    other = fitted.get(_keys(fit, cell, cell.comparisons[-1])[0])
+    shape = np.zeros(len(rows)) if other is None else other.values[rows]
+    weights = comparison.group.rows[rows] * fit.design.row_weights[rows]
+    return shape + np.average(y[rows] - shape, weights=weights)
+
+
+def _regression(
+    fit: CrossFit,
+    cell: Cell,
+    rows: Ints,
+    p: Floats,
+    effects: Effects | None,
+    learned: Nuisance | None,
+) -> ArmRegression:
+    design, code = fit.design, cell.treated.rows[rows].astype(int)
+    clusters = [pd.factorize(cluster[rows])[0] for cluster in design.clusters]
+    # A panel's units are its rows by now.
+    span = Span(design.row_weights[rows], effects, [x for x in clusters if x.max() + 1 < len(rows)])
+    last = Unshrunk(span, design.controls(cell.view).take(rows), code - p[:, 1])
+    return ArmRegression(fit, last, rows, code, p, [learned] if learned else [], cell.view)
