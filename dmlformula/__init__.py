@@ -28,6 +28,7 @@ from .learning.linear import ElasticNet, Lasso, Linear, QuadraticLasso, Ridge, R
 from .learning.network import NeuralNet
 from .learning.registry import learners, register_learner
 from .learning.simple import Known, Mean
+from .learning.smooth import KernelRidge
 from .learning.trees import Boosting, Forest, Tree
 from .models.compare import compare
 from .models.custom import estimate
@@ -68,6 +69,7 @@ __all__ = [
     "IVResults",
     "IdentificationError",
     "Job",
+    "KernelRidge",
     "Known",
     "Lasso",
     "Learner",

@@ -43,7 +43,7 @@ class Options:
         With clusters: the jackknife, with degrees of freedom for each parameter that allow for few
         or unequal clusters. False gives the sandwich with G/(G - 1) and t(G - 1).
     absorb : str or list of str, optional
-        Fixed effects for ``plr``, ``pliv`` and ``plpr``, as in ``"firm + state^year + firm[t]"``.
+        Fixed effects, as in ``"firm + state^year + firm[t]"``; not for ``estimate``.
     weights : str or array, optional
         Sampling weights, for the learners, the score and the variance.
     missing : {"drop", "raise"}

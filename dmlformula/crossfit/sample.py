@@ -24,6 +24,8 @@ class Sample:
     fold : ndarray or None
         Under DML1, the fold of each row.
     effects : Effects or None
+    inflation : ndarray or None
+        What the variance scales each row's influence by, for its leverage in a last regression.
     """
 
     weights: Floats | None = None
@@ -53,8 +55,6 @@ class Sample:
 
         Folds within 25% of each other keep the paper's pooled variance, which is then within 2%.
         """
-        if self.inflation is not None:
-            influence = influence * self.inflation[:, None]
         if self.fold is None:
             return influence
         mass = np.bincount(self.fold, self.weights)

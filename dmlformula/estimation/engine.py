@@ -188,6 +188,8 @@ class Run:
     ) -> Split:
         estimate, fit = self.solve(rep, workers, shared)
         instruments, dependence = None, self.dependence
+        if (scale := fit.sample.inflation) is not None and self.options.small_sample:
+            dependence = replace(dependence, inflation=dependence.inflated(scale[:, None])[:, 0])
         if self.design.instruments and len(estimate.moments) == 1 and not self.derived:
             instruments = examine(estimate.moments[0], estimate, fit.sample, dependence)
         keep = not self.derived and (rep == 0 or (rep + 1) * fit.store.nbytes <= budget)

@@ -64,7 +64,7 @@ def _suspects(design: Design, rows: Ints) -> Iterator[tuple[str, Floats]]:
         yield f"{text} {missed}. {advice}", design.x.dense[rows, j]
     for name, codes in design.levels.items():
         if design.effects is None and codes.max() >= MANY_LEVELS:
-            advice = "`dml.plr` and `dml.pliv` remove them exactly."
+            advice = "The built-in models remove them exactly."
             yield f"The levels of `{name}` have effects on both {missed}. {advice}", codes[rows]
 
 

@@ -122,6 +122,7 @@ class Unshrunk:
                 abs(t) > _REMOVED
                 and not self._add_whole(regressors, _ALL - self.spent)
                 and abs(t) > _WARNED
+                and abs(size) > 1
             ):
                 side = "high" if size > 0 else "low"
                 yield LearnerWarning(

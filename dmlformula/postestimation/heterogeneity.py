@@ -33,6 +33,9 @@ from .transformed import Derived, transformed
 def moderated(record: Record, run: Run, by: Moderators) -> Derived:
     """The effect within groups, or as a linear function of a basis."""
     found, notes, effects = list(by.warnings), [*record.notes, *by.notes], run.design.effects
+    # A model with propensities has a signal for each row, which is free of the effects already.
+    if record.method.clipping is not None:
+        effects = None
     if effects is not None and not run.can_refit:
         raise OptionError(
             "Under fixed effects, effects by group or along a variable need a refit, which `Known` "

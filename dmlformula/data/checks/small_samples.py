@@ -24,7 +24,7 @@ def few_clusters(design: Design) -> Iterator[DMLWarning]:
         if count < FEW_CLUSTERS:
             yield ClusterWarning(
                 f"`{name}` has only {count} clusters. With fewer than {FEW_CLUSTERS}, clustered "
-                "standard errors tend to be too small. Cluster at a finer level if that is valid."
+                "standard errors are unreliable. Cluster at a finer level if that is valid."
             )
 
 
@@ -48,7 +48,7 @@ def small_arms(design: Design, needs: Requirements) -> Iterator[DMLWarning]:
             )
         if count < min(SMALL_ARM, *design.cluster_counts, design.n):
             yield SmallSampleWarning(
-                f"{found}. With fewer than {SMALL_ARM}, standard errors tend to be too small."
+                f"{found}. With fewer than {SMALL_ARM}, standard errors are unreliable."
                 + "".join(advice)
             )
 
@@ -71,6 +71,6 @@ def heavy_weights(design: Design) -> Iterator[DMLWarning]:
         if effective < min(FEW_CLUSTERS, design.n / 10):
             yield SmallSampleWarning(
                 f"The weights `{design.variables.weights}` are so uneven that {design.n:,} rows "
-                f"count as {effective:.1f}, and standard errors tend to be too small. Capping the "
+                f"count as {effective:.1f}, and standard errors are unreliable. Capping the "
                 "largest helps, but changes the population that the estimate is for."
             )

@@ -75,7 +75,7 @@ class Staggered:
     """The rows of a design for difference in differences: units, or repeated cross-sections.
 
     ``outcomes`` is (periods, units) for a panel, with zero where a unit is absent. ``factors``
-    are the large ones, on the user's rows, and ``row`` (periods, rows) gives each row's among those.
+    are the large ones on the user's rows, and ``row`` (periods, rows) gives the places in those.
     """
 
     cohort: Ints
