@@ -50,10 +50,7 @@ def partialled_out(design: Design, fit: CrossFit) -> list[Floats]:
     fit.warnings += last.check(left)
     fit.show(outcome, design.y - left - v @ effect)
     left, *assigned = map(last.span.left, (left, *assigned))
-    # Residuals that persist are fitted more closely than HC2 allows for, so a series gets HC3.
-    fit.sample.inflation = last.inflation(left, list(assigned[-1].T)) ** (
-        2 if design.index.lags else 1
-    )
+    fit.sample.inflation = last.inflation(left, list(assigned[-1].T))
     return [left + assigned[0] @ effect, *assigned]
 
 

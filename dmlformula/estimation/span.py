@@ -1,11 +1,11 @@
 """Least squares on regressors that are added block by block, and the information that they take."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, Mask
 from ..fixed_effects.effects import Effects
 
 
@@ -72,26 +72,33 @@ class Span:
         return csr_array((values, (self.clusters[way], np.arange(len(values))))) @ columns
 
     def costs(self, columns: Floats, along: Floats) -> Floats:
-        """The share of a vector's variation within the units that each column would take.
+        """The share that each column would take of a vector's variation, or of the units' means.
 
-        For rows it is about 1/n; for G clusters, and a column and a vector constant in them, 1/G.
+        For rows it is about 1/n. For G clusters and a column that is constant in them it is 1/G.
         """
-        ways = (self.sums(columns, along, way) for way in range(len(self.clusters) or 1))
-        squares = np.max([np.einsum("ij,ij->j", sums, sums) for sums in ways], axis=0)
-        return squares / (self.weights @ along**2 + 1e-300)
+        costs = np.zeros(columns.shape[1])
+        for _, sums, whole in self._overlaps(columns, [along]):
+            costs = np.maximum(costs, np.einsum("ij,ij->j", sums, sums) / whole.sum())
+        return costs
 
-    def leverage(self, vectors: Sequence[Floats], skip: slice) -> Floats:
-        """The leverage of each row's unit in all columns but some.
+    def leverage(self, vectors: Sequence[Floats], counted: Mask) -> Floats:
+        """The leverage of each row's unit in some columns.
 
-        A cluster's is the greatest along any of the vectors.
+        A cluster's is the greatest along its mean and along any of the vectors.
         """
-        columns = np.delete(self.columns, skip, axis=1)
+        columns, leverage = self.columns[:, counted], np.zeros(len(self.weights))
         if not self.clusters:
             return self.weights * np.einsum("ij,ij->i", columns, columns)
-        leverage = np.zeros(len(columns))
-        for along in vectors:
-            for way, cluster in enumerate(self.clusters):
-                taken = np.sum(self.sums(columns, along, way) ** 2, axis=1)
-                whole = np.bincount(cluster, self.weights * along**2) + 1e-300
-                leverage = np.maximum(leverage, (taken / whole)[cluster])
+        for way, sums, whole in self._overlaps(columns, vectors):
+            taken = np.einsum("ij,ij->i", sums, sums)
+            leverage = np.maximum(leverage, (taken / whole)[self.clusters[way]])
         return leverage
+
+    def _overlaps(
+        self, columns: Floats, vectors: Sequence[Floats]
+    ) -> Iterator[tuple[int, Floats, Floats]]:
+        """For each way of clustering and each vector: ``sums``, and the units' own squares."""
+        for along in [*vectors, np.ones(len(columns))] if self.clusters else vectors:
+            for way in range(len(self.clusters) or 1):
+                whole = self.sums(along[:, None], along, way)[:, 0] + 1e-300
+                yield way, self.sums(columns, along, way), whole

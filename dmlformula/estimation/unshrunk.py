@@ -46,13 +46,16 @@ class Unshrunk:
     along : ndarray
         What the controls leave of the treatment or the instrument. Its sum of squares is the
         information on the effect.
+    is_series : bool
+        Residuals that persist are fitted more closely than HC2 allows for, so all count as in HC3.
     """
 
     span: Span
     x: Controls
     along: Floats
+    is_series: bool = False
     spent: float = 0.0
-    _has_lines: bool = False
+    _lines: int = 0
 
     @classmethod
     def on(cls, design: Design, along: Floats) -> "Unshrunk":
@@ -60,7 +63,7 @@ class Unshrunk:
         lags, clusters = design.index.lags, design.clusters
         if lags:
             clusters = (np.arange(design.n) // (lags + 1),)
-        return cls(Span(design.row_weights, design.effects, clusters), design.x, along)
+        return cls(Span(design.row_weights, design.effects, clusters), design.x, along, bool(lags))
 
     def add(
         self,
@@ -88,8 +91,9 @@ class Unshrunk:
 
     def add_controls(self) -> None:
         """Add the controls as they stand, unless they are too many."""
-        if len(self.along) <= MOST_ROWS and not self._has_lines:
-            self._has_lines = self._add_whole(standardised(self.x.dense), _LINES)
+        if len(self.along) <= MOST_ROWS and not self._lines:
+            self._add_whole(standardised(self.x.dense), _LINES)
+            self._lines = self.span.columns.shape[1]
 
     def add_terms(self, terms: Floats, tracked: bool = False) -> None:
         """Add what the learners used, each scaled by its likely effect over the noise."""
@@ -136,25 +140,30 @@ class Unshrunk:
     def inflation(
         self, resid: Floats, loadings: Sequence[Floats], means: slice = slice(0)
     ) -> Floats:
-        """What scales each row's influence for its unit's leverage, as in HC2.
+        """What scales each row's influence for its unit's leverage.
 
-        ``loadings`` holds each parameter's weights on the residuals. A row that carries much of a
-        variance is scaled as by the jackknife, since a variance that rests on a few rows is more
+        The controls count as in HC2, and the terms, which were chosen on these rows, as in HC3.
+        ``loadings`` holds each parameter's weights on the residuals. A unit that carries much of a
+        variance is scaled as by the jackknife, since a variance that rests on a few is more
         often too small than too large. Clusters have a jackknife of their own, which also allows
         for the columns ``means``.
         """
-        span = self.span
-        leverage = span.leverage([resid, *loadings], means if span.clusters else slice(0))
-        inflation = (1 - np.minimum(leverage, _MOST_LEVERAGE)) ** -0.5
-        if span.clusters:
+        span, inflation = self.span, np.ones(len(resid))
+        every, chosen = np.ones((2, span.columns.shape[1]), dtype=bool)
+        every[means], chosen[means], chosen[: self._lines] = not span.clusters, False, False
+        for counted in (every, every if self.is_series else chosen):
+            leverage = span.leverage([resid, *loadings], counted)
+            inflation /= np.sqrt(1 - np.minimum(leverage, _MOST_LEVERAGE))
+        if span.clusters and not self.is_series:
             return inflation
-        squares = np.square(np.array(loadings) * span.weights)
+        unit = span.clusters[0] if span.clusters else np.arange(len(resid))
+        squares = np.array([np.bincount(unit, (x * span.weights) ** 2) for x in loadings])
         shares = np.max(squares / (squares.sum(axis=1, keepdims=True) + 1e-300), axis=0)
-        return inflation / (1 - np.minimum(shares, _MOST_SHARE))
+        return inflation / (1 - np.minimum(shares[unit], _MOST_SHARE))
 
     def _further(self, resid: Floats) -> Iterator[tuple[str, Floats]]:
         z = standardised(self.x.dense)
-        if not self._has_lines:
+        if not self._lines:
             yield "the controls", z
         if z.shape[1] > _MOST_MULTIPLIED:
             squares = standardised(np.column_stack([resid, self.along])).T @ standardised(z**2)

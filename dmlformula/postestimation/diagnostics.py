@@ -37,7 +37,7 @@ def _by_name(splits: Sequence[Split]) -> dict[str, list[Nuisance]]:
     for split in splits:
         for nuisance in split.nuisances:
             grouped.setdefault(nuisance.name, []).append(nuisance)
-    return grouped
+    return dict(sorted(grouped.items(), key=lambda item: item[1][0].role != "outcome"))
 
 
 def _r2(mse: float, variance: float) -> float:

@@ -13,7 +13,8 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
-_FOLDERS = [Path(__file__).parents[1] / x for x in ("runtime", "learning/linear", "learning/trees")]
+_HERE = Path(__file__).parent
+_FOLDERS = (_HERE, _HERE.parent / "learning/linear", _HERE.parent / "learning/trees")
 _SOURCES = hashlib.sha256(
     b"".join(path.read_bytes() for folder in _FOLDERS for path in sorted(folder.rglob("*.py")))
 ).hexdigest()

@@ -173,12 +173,7 @@ def _check_cluster_dummies(design: Design) -> None:
         for cluster, codes in zip(design.variables.clusters, design.clusters, strict=True):
             if not lies_within(factor.codes, codes):
                 continue
-            advice = "Use `dml.plr` or `dml.pliv`, which remove them exactly as fixed effects."
-            if design.index.panel and not factor.slopes:
-                advice = (
-                    "This model differences their effects away, so leave it out. If the levels "
-                    "have trends of their own, fit each by itself."
-                )
+            advice = "The built-in models remove them exactly, as fixed effects."
             raise IdentificationError(
                 f"The levels of the control `{name}` lie within single clusters of `{cluster}`. "
                 f"Folds keep clusters whole, so no learner could estimate their effects. {advice}"

@@ -60,7 +60,7 @@ def thin_levels(design: Design) -> Iterator[DMLWarning]:
             yield SmallSampleWarning(
                 f"`{name}` has {factor.n_levels:,} levels in {design.n:,} rows, so many that a "
                 "learner shrinks their effects. If they move both the outcome and the treatment, "
-                "the estimate is biased. Compare with `dml.plr` or `dml.pliv`, which remove them."
+                "the estimate is biased. Compare with a built-in model, which removes them."
             )
 
 

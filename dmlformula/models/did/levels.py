@@ -4,7 +4,7 @@ import numpy as np
 
 from ...arrays import Ints, Mask, varies_within
 from ...crossfit.crossfit import CrossFit
-from ...data.factors import DECLARED, Grouping
+from ...data.factors import DECLARED, Grouping, lies_within
 from ...errors import IdentificationError, OptionError
 from ...fixed_effects.blocks import blocks_of
 from ...fixed_effects.effects import Effects
@@ -20,17 +20,24 @@ def effects_in(fit: CrossFit, cell: Cell, rows: Ints, treated: Mask) -> Effects 
     design, found = fit.design, []
     for factor in design.layout.factors:
         own = factor.take(design.layout.user_rows(cell, rows))
-        if factor.slopes and factor.why_large == DECLARED:
-            raise OptionError("`did` cannot absorb slopes. For trends by unit, see `dml.plpr`.")
         if factor.slopes:
-            continue
-        if _is_shared(own, treated):
+            if not factor.columns or any(lies_within(own.codes, x[rows]) for x in design.clusters):
+                raise OptionError(
+                    f"`did` cannot remove slopes by `{factor.name}`. For trends by unit, use "
+                    "`dml.plpr` with `absorb='unit[time]'`."
+                )
+        elif _is_shared(own, treated):
             found.append(own)
             fit.notes.append(f"Comparisons are made within the levels of `{factor.name}`.")
         elif factor.why_large == DECLARED and _fixes_treatment(fit, cell, factor):
             raise IdentificationError(
                 f"The fixed effects `{factor.name}` absorb `{design.treatments[0]}`: their levels "
                 "set the treated apart both from the other units and from their own base period."
+            )
+        else:
+            fit.notes.append(
+                f"The levels of `{factor.name}` set the treated apart, so they can have no trends "
+                "of their own. The differences remove their constant effects."
             )
     weights = design.row_weights[rows]
     return Effects(blocks_of(found, weights), weights) if found else None
