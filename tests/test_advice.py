@@ -233,14 +233,22 @@ def test_the_model_that_is_advised_takes_the_same_formula(model, formula, advice
     assert right(advised(formula, PEOPLE))
 
 
-def test_a_factor_within_the_clusters_goes_from_irm_to_plr():
-    refusal("`dml.plr`", irm, "yb ~ b | x + C(id)", FIRMS, cluster="id")
+def robinson(formula, data, **options):
+    def score(design, fit):
+        y_hat, d_hat = fit(dml.mean_of("outcome", design.y), dml.mean_of("treatment", design.d))
+        return dml.solve_linear(design.y - y_hat, design.d - d_hat, design.d - d_hat)
+
+    return dml.estimate(score, formula, data, n_rep=1, **{"learner": "linear"} | options)
+
+
+def test_a_factor_within_the_clusters_goes_from_a_users_score_to_plr():
+    refusal("built-in models", robinson, "yb ~ b | x + C(id)", FIRMS, cluster="id")
     assert right(plr("yb ~ b | x + C(id)", FIRMS, cluster="id"))
-    assert not near(irm("yb ~ b | x", FIRMS, cluster="id"))
+    assert not near(robinson("yb ~ b | x", FIRMS, cluster="id"))
 
 
-def test_a_factor_of_thin_levels_goes_from_irm_to_plr():
-    warned("Compare with `dml.plr`", irm, "yb ~ b | x + C(id)", FIRMS, learner="ridge")
+def test_a_factor_of_thin_levels_goes_from_a_users_score_to_plr():
+    warned("Compare with a built-in model", robinson, "yb ~ b | x + C(id)", FIRMS, learner="ridge")
     assert right(plr("yb ~ b | x + C(id)", FIRMS))
 
 
@@ -293,10 +301,10 @@ def test_a_lag_of_the_outcome_in_a_long_panel_is_instrumented():
 # Policies
 
 
-def test_did_takes_the_formula_of_plr_without_the_units():
-    data = states(treated=1)
-    refusal("leave it out", did, "y ~ d | x + C(id) + C(t)", data)
-    assert right(did("y ~ d | x + C(t)", data).aggregate("overall"))
+def test_did_takes_the_formula_of_plr():
+    result = did("y ~ d | x + C(id) + C(t)", states(treated=1))
+    assert right(result.aggregate("overall"))
+    assert "no trends of their own" in " ".join(str(result.summary()).split())
 
 
 def test_one_treated_state_goes_from_plr_to_did():

@@ -130,15 +130,11 @@ def test_a_benchmark_may_leave_out_the_fixed_effects():
 
 
 @pytest.mark.parametrize(
-    ("call", "formula", "message"),
-    [
-        (dml.irm, "y ~ I(d > 0) | year:C(firm)", "`year:C.firm.` lie within single clusters"),
-        (dml.irm, "y ~ I(d > 0) | C(firm)", "`dml.plr` or `dml.pliv`, which remove them exactly"),
-        (dml.plr, "y ~ w | x + C(firm)", "fixed effects absorb `w`"),
-    ],
+    ("call", "formula"),
+    [(dml.irm, "y ~ I(firm % 2) | x + C(firm)"), (dml.plr, "y ~ w | x + C(firm)")],
 )
-def test_what_cannot_be_absorbed_is_refused(call, formula, message):
-    with pytest.raises(dml.IdentificationError, match=message):
+def test_what_cannot_be_absorbed_is_refused(call, formula):
+    with pytest.raises(dml.IdentificationError, match="fixed effects absorb|controls determine"):
         call(formula, DATA, cluster="firm")
 
 
@@ -236,15 +232,6 @@ def test_a_panel_removes_a_large_factor_that_changes_within_units(approach):
     data = data.assign(d=data.d + shift, y=data.y + 1.5 * shift)
     keys = {"unit": "firm", "time": "year", "approach": approach, "learner": "lasso", "n_rep": 1}
     assert near(dml.plpr("y ~ d | x + I(x**2) + C(boss)", data, **keys))
-
-
-@pytest.mark.parametrize(
-    ("periods", "message"),
-    [(3, "600 levels in 1,800 rows"), (12, "levels of `C")],
-)
-def test_the_interactive_model_warns_of_levels_that_it_cannot_learn(periods, message, quiet):
-    result = dml.irm("y ~ I(d > 0) | C(firm)", firms(600, periods), learner=dml.Forest(20), n_rep=1)
-    assert any(message in text for text in result.warnings)
 
 
 @pytest.mark.parametrize("model", ["plr", "pliv"])

@@ -88,6 +88,7 @@ class CrossFit:
     workers: Workers = field(default_factory=Workers)
     """For a score's own tasks. They run in turn, as the order of its requests fixes their seeds."""
     _asked: int = 0
+    _with_effects: Floats | None = None
     _known: dict[tuple[str, int], tuple[str, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -154,7 +155,7 @@ class CrossFit:
             p = np.maximum(p, 1e-12)
             p /= p.sum(axis=1, keepdims=True)
         if self.design.effects is not None and not self.is_known(role):
-            p = with_level_effects(p, arms.code, self.design.effects)
+            self._with_effects = p = with_level_effects(p, arms.code, self.design.effects)
         p, kept = self.bound(arms.name, p, divides)
         if kept is not None:
             self.sample.weights = kept * (
@@ -181,6 +182,8 @@ class CrossFit:
         """The means of the instruments' columns or else the treatments', if these were learned."""
         design = self.design
         role, arms = design.assigning
+        if self._with_effects is not None:
+            return self._with_effects[:, 1:]
         if self.overlaps and arms is not None:
             found = [self.learned("arm", arm) for arm in range(1, len(arms))]
         else:

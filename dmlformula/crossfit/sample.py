@@ -26,12 +26,15 @@ class Sample:
     effects : Effects or None
     inflation : ndarray or None
         What the variance scales each row's influence by, for its leverage in a last regression.
+    regressors : int
+        The degrees of freedom that this regression took.
     """
 
     weights: Floats | None = None
     fold: Ints | None = None
     effects: Effects | None = None
     inflation: Floats | None = None
+    regressors: int = 0
 
     @property
     def is_plain(self) -> bool:
@@ -41,6 +44,10 @@ class Sample:
     def absorb(self, values: Floats) -> Floats:
         """Remove the fixed effects, if there are any."""
         return values if self.effects is None else self.effects.absorb(values)
+
+    def restored(self, resid: Any) -> Floats:
+        """Residuals of the last regression, scaled to the variance that it found."""
+        return resid / np.sqrt(1 - self.regressors / len(resid))
 
     def weigh(self, values: Floats) -> Floats:
         """Multiply each row of a matrix by its weight."""

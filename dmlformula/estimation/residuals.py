@@ -51,6 +51,7 @@ def partialled_out(design: Design, fit: CrossFit) -> list[Floats]:
     fit.show(outcome, design.y - left - v @ effect)
     left, *assigned = map(last.span.left, (left, *assigned))
     fit.sample.inflation = last.inflation(left, list(assigned[-1].T))
+    fit.sample.regressors = last.span.columns.shape[1]
     return [left + assigned[0] @ effect, *assigned]
 
 

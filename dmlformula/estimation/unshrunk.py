@@ -16,6 +16,7 @@ from ..crossfit.requests import Nuisance
 from ..data.controls import Controls
 from ..data.design import Design
 from ..errors import DMLWarning, LearnerWarning
+from .remaining_bias import bias_among
 from .span import Span
 
 MOST_ROWS = 100_000
@@ -121,7 +122,7 @@ class Unshrunk:
             left = left - along * (self.span.weights @ (along * left)) / (
                 self.span.weights @ along**2 + 1e-300
             )
-            size, t = _bias(self.span, regressors, along, left)
+            size, t = bias_among(self.span, regressors, along, left)
             if (
                 abs(t) > _REMOVED
                 and not self._add_whole(regressors, _ALL - self.spent)
@@ -170,35 +171,6 @@ class Unshrunk:
             z = z[:, np.argsort(-np.sum(squares**2, axis=0))[:_MOST_MULTIPLIED]]
         first, second = np.triu_indices(z.shape[1])
         yield "the squares and products of the controls", standardised(z[:, first] * z[:, second])
-
-
-def _bias(span: Span, regressors: Floats, along: Floats, resid: Floats) -> tuple[float, float]:
-    """The bias, in standard errors, that lies among some regressors, and its own t statistic.
-
-    It is the product of two residuals' coefficients on them, without each unit's product with
-    itself: a second-order U-statistic, as in Liu, Mukherjee and Robins (2020). It needs no inverse,
-    so the regressors may outnumber the rows.
-    """
-    columns = span.left(regressors)
-    first, second = span.sums(columns, along), span.sums(columns, resid)
-    own = np.einsum("ij,ij->i", first, second)
-    total = first.sum(axis=0) @ second.sum(axis=0) - own.sum()
-    variance = _paired(first, second) - own @ own
-    rooted = columns * np.sqrt(span.weights)[:, None]
-    lengths = np.einsum("ij,ij->i", rooted, rooted)
-    # The regressors' mean eigenvalue, which is one if they are orthonormal.
-    scale = (_paired(rooted, rooted) - lengths @ lengths) / (lengths.sum() + 1e-300)
-    error = np.linalg.norm(span.sums(resid[:, None], along))
-    if min(variance, scale, error) <= 0 or lengths.sum() < _ROUNDING:
-        return 0.0, 0.0
-    return total / scale / error, total / np.sqrt(variance)
-
-
-def _paired(first: Floats, second: Floats) -> float:
-    """The sum of the squared inner products of all pairs of rows."""
-    if first.shape[1] > len(first):
-        return float(np.sum((first @ second.T) ** 2))
-    return float(np.sum((first.T @ first) * (second.T @ second)))
 
 
 def terms_of(design: Design, nuisances: Iterable[Nuisance], rows: Ints | None = None) -> Floats:

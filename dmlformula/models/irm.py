@@ -54,7 +54,7 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
                 chance / share * sum(c * arms.rows(a) / p[:, a] for a, c in contrast.items())
             )
             functionals.append(member * chance / share**2 * sum(1 / p[:, a] for a in contrast))
-        return Representer(resid, np.array(alphas).T, np.array(functionals).T)
+        return Representer(fit.sample.restored(resid), np.array(alphas).T, np.array(functionals).T)
 
     names = [f"{arms.name}[{level}]" for level in arms.levels] if estimand == "apo" else []
     return Estimate.stack(estimates).named(
@@ -86,7 +86,9 @@ def overlap_effects(design: Design, fit: CrossFit) -> Estimate:
     def representer() -> Representer:
         each = [residual_representer(resid, v[:, None]) for v in residuals]
         return Representer(
-            resid, np.hstack([r.alpha for r in each]), np.hstack([r.functional for r in each])
+            fit.sample.restored(resid),
+            np.hstack([r.alpha for r in each]),
+            np.hstack([r.functional for r in each]),
         )
 
     return Estimate.stack(estimates).named(

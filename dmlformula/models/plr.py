@@ -23,14 +23,18 @@ def partialling_out(design: Design, fit: CrossFit) -> Estimate:
     """Robinson's score: regress the outcome's residual on the treatments'."""
     u, v = partialled_out(design, fit)
     estimate = solve_linear(y=u, d=v, z=v).named(outcome_slopes=lambda: [1.0])
-    return estimate.named(representer=lambda: residual_representer(estimate.resid, v))
+    return estimate.named(
+        representer=lambda: residual_representer(*map(fit.sample.restored, (estimate.resid, v)))
+    )
 
 
 def iv_type(design: Design, fit: CrossFit) -> Estimate:
     """(Y − θ′D − g)(D − m), with g learned at the partialling-out estimate."""
     first = partialling_out(design, fit)
     estimate, v = with_learned_g(first, design, fit), first.moments[0].z
-    return estimate.named(representer=lambda: residual_representer(estimate.resid, v))
+    return estimate.named(
+        representer=lambda: residual_representer(*map(fit.sample.restored, (estimate.resid, v)))
+    )
 
 
 def residual_representer(resid: Any, v: Floats) -> Representer:

@@ -110,6 +110,7 @@ def outcome_by_arm(
     regression = ArmRegression.on_all_rows(fit, arms.code, p)
     g = regression.learn(design.outcome, arms.name, arms.labels, design.y)
     show_outcomes(fit, arms, g)
+    fit.sample.regressors = regression.last.span.columns.shape[1]
     return Assignment(arms.code, p, regression), dict(enumerate(regression.mended(design.y, g).T))
 
 

@@ -328,7 +328,7 @@ for formula, data in [
     except dml.DataError as error:
         print(error)
 try:
-    dml.irm("x0 ~ I(x1 > 0) | C(a):C(b)", long)
+    dml.estimate(print, "x0 ~ I(x1 > 0) | C(a):C(b)", long)
 except dml.DataError as error:
     print(error)
 """

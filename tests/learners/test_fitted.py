@@ -20,6 +20,7 @@ from dmlformula.learning.base import predict
 from dmlformula.learning.boosted_lasso import BoostedLasso
 from dmlformula.learning.folds import Folds
 from dmlformula.learning.registry import resolve
+from dmlformula.learning.splines import Splines
 from dmlformula.learning.trees import StackBoosting, StackForest
 
 
@@ -58,6 +59,8 @@ SAME = [
     dml.Boosting(20, max_leaf_nodes=5, max_depth=None, early_stopping=False),
     StackBoosting(),
     BoostedLasso(),
+    "kernel",
+    Splines(),
     dml.NeuralNet((3,), max_iter=20),
     dml.Stack(["lasso", "tree"], nested=True),
     dml.Best(["lasso", "tree"], nested=True),

@@ -1,0 +1,35 @@
+"""The confounding that two residuals still share among some regressors."""
+
+import numpy as np
+
+from ..arrays import Floats
+from .span import Span
+
+
+def bias_among(span: Span, regressors: Floats, along: Floats, resid: Floats) -> tuple[float, float]:
+    """The bias, in standard errors, that lies among some regressors, and its own t statistic.
+
+    It is the product of two residuals' coefficients on them, without each unit's product with
+    itself: a second-order U-statistic, as in Liu, Mukherjee and Robins (2020). It needs no inverse,
+    so the regressors may outnumber the rows.
+    """
+    columns = span.left(regressors)
+    first, second = span.sums(columns, along), span.sums(columns, resid)
+    own = np.einsum("ij,ij->i", first, second)
+    total = first.sum(axis=0) @ second.sum(axis=0) - own.sum()
+    variance = _paired(first, second) - own @ own
+    rooted = columns * np.sqrt(span.weights)[:, None]
+    lengths = np.einsum("ij,ij->i", rooted, rooted)
+    # The regressors' mean eigenvalue, which is one if they are orthonormal.
+    scale = (_paired(rooted, rooted) - lengths @ lengths) / (lengths.sum() + 1e-300)
+    error = np.linalg.norm(span.sums(resid[:, None], along))
+    if min(variance, scale, error) <= 0 or lengths.sum() < 1e-10:
+        return 0.0, 0.0
+    return total / scale / error, total / np.sqrt(variance)
+
+
+def _paired(first: Floats, second: Floats) -> float:
+    """The sum of the squared inner products of all pairs of rows."""
+    if first.shape[1] > len(first):
+        return float(np.sum((first @ second.T) ** 2))
+    return float(np.sum((first.T @ first) * (second.T @ second)))
