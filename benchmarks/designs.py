@@ -181,9 +181,7 @@ def fixed_effects(strength, rng):
     own = strength * rng.standard_normal(200)[level]
     x = normal(rng, p=5) + 0.3 * own / strength
     m, g = _smooth(x)
-    draw = partially_linear(rng, x, m + own, g + own, level=[f"level {k}" for k in level])
-    draw.options = {"n_rep": 1}
-    return draw
+    return partially_linear(rng, x, m + own, g + own, level=[f"level {k}" for k in level])
 
 
 def unit_trends(rng):
@@ -193,12 +191,12 @@ def unit_trends(rng):
     own, x = level + 0.5 * trend * time, normal(rng, 900, p=5) + 0.3 * level
     m, g = _smooth(x)
     draw = partially_linear(rng, x, m + own, g + own, unit=unit, time=time)
-    draw.options = {"n_rep": 1, "absorb": "unit[time] + time", "cluster": "unit"}
+    draw.options = {"absorb": "unit[time] + time", "cluster": "unit"}
     return draw
 
 
 def interactive_levels(rng):
-    """The ATE with 150 levels of 20 rows, which `irm` leaves to the learners."""
+    """The ATE with 150 levels of 20 rows."""
     level, x = rng.integers(150, size=3000), normal(rng, 3000, 3)
     own = 0.7 * rng.standard_normal(150)[level]
     m, g = expit(own + 0.5 * x[0]), own + x[0]
@@ -206,15 +204,13 @@ def interactive_levels(rng):
     labels = [f"level {k}" for k in level]
     data = frame(x, y=THETA * d + g + rng.standard_normal(3000), d=d, level=labels)
     known = {"outcome": np.column_stack([g, g + THETA]), "treatment": m}
-    return Draw(data, known, "irm", options={"n_rep": 1})
+    return Draw(data, known, "irm")
 
 
 def threshold(rng):
     """A large jump along one control, at 20,000 rows."""
     x = normal(rng, 20_000, 3)
-    draw = partially_linear(rng, x, 5.0 * (x[0] > 0.1) + x[1], 5.0 * (x[0] > 0.1) + x[2])
-    draw.options = {"n_rep": 1}
-    return draw
+    return partially_linear(rng, x, 5.0 * (x[0] > 0.1) + x[1], 5.0 * (x[0] > 0.1) + x[2])
 
 
 def panel(approach, rng):
@@ -225,7 +221,7 @@ def panel(approach, rng):
         data,
         None,
         "plpr",
-        options={"unit": "unit", "time": "time", "approach": approach, "n_rep": 1},
+        options={"unit": "unit", "time": "time", "approach": approach},
     )
 
 
@@ -233,9 +229,7 @@ def staggered(is_panel, rng):
     """The effect in the first treated period, from two cohorts."""
     data = dml.datasets.make_did(1000, periods=3, p=3, seed=rng.integers(2**32), panel=is_panel)
     keys = {"unit": "unit"} if is_panel else {"cohort": "cohort"}
-    draw = Draw(
-        data, None, "did", "y ~ d | x1 + x2 + x3", options={"time": "time", "n_rep": 1, **keys}
-    )
+    draw = Draw(data, None, "did", "y ~ d | x1 + x2 + x3", options={"time": "time", **keys})
     draw.read = lambda result: result.aggregate("event").summary_frame().loc["event[0]"]
     return draw
 
@@ -255,7 +249,7 @@ def median_effect(local, rng):
         None,
         "qte",
         formula,
-        options={"quantiles": 0.5, "n_rep": 1},
+        options={"quantiles": 0.5},
     )
 
 

@@ -1,7 +1,7 @@
 """Bias, coverage and length of nominal 95% intervals: python benchmarks/intervals.py [design ...]
 
 Figures in brackets are simulation errors. "Oracle" is the same model with the true nuisances, on
-the same draws, and lengths are relative to its own.
+the same draws, and lengths are relative to its own. Every method has one split.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def oracle(draw):
 
 
 METHODS = {
-    "default": lambda draw: draw.call(n_jobs=1),
+    "default": lambda draw: draw.call(n_jobs=1, n_rep=1),
     "doubleml-lasso": lambda draw: _doubleml(draw, peers.lasso(None)),
     "doubleml-forest": lambda draw: _doubleml(
         draw, peers.forest(None, min_samples_leaf=5, max_features=0.5)

@@ -84,7 +84,7 @@ JOBS = {
     ),
     "default-401k": Job(
         "Default, 5 splits, against one split of a forest",
-        2,
+        2.5,
         pension,
         ours("auto", n_rep=5),
         forests,

@@ -131,11 +131,11 @@ def test_a_benchmark_may_leave_out_the_fixed_effects():
 
 @pytest.mark.parametrize(
     ("call", "formula"),
-    [(dml.irm, "y ~ I(firm % 2) | x + C(firm)"), (dml.plr, "y ~ w | x + C(firm)")],
+    [(dml.irm, "y ~ odd | x + C(firm)"), (dml.plr, "y ~ w | x + C(firm)")],
 )
 def test_what_cannot_be_absorbed_is_refused(call, formula):
     with pytest.raises(dml.IdentificationError, match="fixed effects absorb|controls determine"):
-        call(formula, DATA, cluster="firm")
+        call(formula, DATA.assign(odd=DATA.firm % 2), cluster="firm")
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "firm"}, {"learner": "linear"}])

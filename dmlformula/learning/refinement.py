@@ -17,8 +17,8 @@ LASSO = QuadraticLasso()
 MOST_ROWS = 50_000
 """A curve has some tens of parameters, which so many rows fix well enough."""
 _BLOCK = 2048
-# A row's least curvature in Newton's step for the logit, which keeps the step finite.
-_LEAST_CURVATURE = 1e-3
+# Newton's step overshoots where a fit is too sure, so each row gets this much of the mean curvature.
+_DAMPING = 0.25
 
 
 def blocks(count: int) -> list[slice]:
@@ -34,7 +34,8 @@ def lasso_fits(x: Controls, job: Job) -> dict[tuple[int, int], LinearFit]:
 def newton_step(y: Floats, weights: Floats, index: Floats) -> tuple[Floats, Floats]:
     """The response and the weights by which least squares improves some log odds."""
     chance = expit(index)
-    curvature = chance * (1 - chance) + _LEAST_CURVATURE
+    curvature = chance * (1 - chance)
+    curvature += _DAMPING * curvature.mean() + 1e-6
     return index + (y - chance) / curvature, weights * curvature
 
 

@@ -51,9 +51,11 @@ class KernelRidge(Refinement):
         directions = _directions(rows.first(_SEARCH_ROWS), slopes[:, controls])
         if directions is None:
             return Refined(start, controls, None)
-        return Refined(
-            others, controls, fit_surface(rows, Bumps.among(rows.z, directions, _CENTRES))
-        )
+        bumps = Bumps.among(rows.z, directions, _CENTRES)
+        surface = fit_surface(rows, bumps)
+        if start.logistic:
+            surface = fit_surface(rows._replace(log_odds=rows.offset + surface.at(rows.z)), bumps)
+        return Refined(others, controls, surface)
 
 
 def _directions(rows: Rows, slopes: Floats) -> Floats | None:

@@ -19,6 +19,8 @@ _MOST_CONTROLS, _MOST_TERMS, _MOST_FACTORS = 100, 80, 3
 _PASSES, _PARENTS, _TRIED = 12, 24, 40
 # Prices in squared t statistics: of any term, of the search for a knot, and of each product.
 _TERM, _KNOT, _PRODUCT = 3.0, 3.0, 3.0
+# The search ends with a pass that beats its prices by less than this.
+_WORTH_A_PASS = 10.0
 _SLOPE_ROWS = 400
 
 
@@ -81,8 +83,10 @@ class _Search:
             response, weights = (
                 newton_step(y, self._weights, index) if logistic else (y, self._weights)
             )
-            spline, left = self._choose(terms, tried, response - offset, response - index, weights)
-            if count == _PASSES - 1 or (count and set(spline.coefs) <= set(terms)):
+            spline, left, surplus = self._choose(
+                terms, tried, response - offset, response - index, weights
+            )
+            if count == _PASSES - 1 or (count and surplus < _WORTH_A_PASS):
                 break
             index = response - left
             moved = (self._sharpened(*item, left, weights) for item in spline.coefs.items())
@@ -102,8 +106,8 @@ class _Search:
 
     def _choose(
         self, terms: list[Term], tried: list[Term], response: Floats, left: Floats, weights: Floats
-    ) -> tuple[Spline, Floats]:
-        """The best terms, from the most important down, and what they leave.
+    ) -> tuple[Spline, Floats, float]:
+        """The best terms, from the most important down, what they leave, and their surplus.
 
         A term costs more where the residuals so far, ``left``, are large: noise gains more there.
         """
@@ -118,16 +122,15 @@ class _Search:
         noisier = local / (gram.diagonal() * squares.mean() + 1e-300)
         prices = np.array([self._price(term) for term in every]) * np.maximum(noisier[:-1], 1)
         lengths = np.sqrt(gram.diagonal()[:-1])
-        chosen, coefs, variance = stepwise(
+        chosen, coefs, variance, surplus = stepwise(
             gram, len(terms), prices, len(response), min(_MOST_TERMS, len(response) // 4)
         )
         kept = np.flatnonzero(chosen)
         left = response - level - coefs @ np.array([self._values.of(every[k]) for k in kept])
         order = [0, *(1 + np.argsort(-np.abs(coefs * lengths[chosen])[1:], kind="stable"))]
         coefs[0] += level
-        return Spline(
-            {every[kept[k]]: coefs[k] for k in order}, np.sqrt(variance / weights.mean())
-        ), left
+        noise = np.sqrt(variance / weights.mean())
+        return Spline({every[kept[k]]: coefs[k] for k in order}, noise), left, surplus
 
     def _sharpened(self, term: Term, coef: float, left: Floats, weights: Floats) -> Term:
         """Move each of a term's steps to its best place among nearby rows, and update ``left``."""

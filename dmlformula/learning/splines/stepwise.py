@@ -11,12 +11,12 @@ _TIE = 1e-6
 
 def stepwise(
     gram: Floats, start: int, prices: Floats, rows: int, most: int
-) -> tuple[Mask, Floats, float]:
+) -> tuple[Mask, Floats, float, float]:
     """Add and drop columns while a squared t statistic beats, or falls below, its column's price.
 
     ``gram`` holds the cross-products of a constant, the columns and the response, and is changed.
-    The first ``start`` begin in the model. Returns those chosen, their coefficients, and the
-    variance of the noise.
+    The first ``start`` begin in the model. Returns those chosen, their coefficients, the
+    variance of the noise, and by how much all the changes beat their prices.
     """
     whole, chosen = np.diag(gram).copy(), np.zeros(len(prices), dtype=bool)
 
@@ -32,6 +32,7 @@ def stepwise(
     for j in range(start):
         if gram[j, j] > _OWN_SHARE * whole[j]:
             sweep(j)
+    surplus = 0.0
     for _ in range(2 * len(prices)):
         own = gram.diagonal()[:-1]
         free = (own > _OWN_SHARE * whole[:-1]) & (chosen.sum() < most)
@@ -40,5 +41,6 @@ def stepwise(
         gains[0] = 0
         if gains.max() <= _TIE:
             break
+        surplus += gains.max()
         sweep(int(np.argmax(gains >= gains.max() * (1 - _TIE))))
-    return chosen, gram[-1, :-1][chosen], noise()
+    return chosen, gram[-1, :-1][chosen], noise(), surplus

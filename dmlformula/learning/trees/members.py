@@ -17,7 +17,7 @@ _FOREST_ROWS, _BOOSTING_ROWS = 50_000, 150_000
 # beyond the best add little noise and remove shrinkage, hence the stretch.
 _EFFORTS = (
     (3_000, 0.5, 3, Schedule(100, validations=4, stretch=2, models=4)),
-    (30_000, 0.3, 4, Schedule(200, validations=4, stretch=1.5, models=3)),
+    (30_000, 0.3, 4, Schedule(200, validations=2, stretch=1.5, models=2)),
     (math.inf, 0.3, 6, Schedule(120, validations=1, stretch=1.25, models=1)),
 )
 _MANY_COLUMNS = 200
