@@ -134,7 +134,7 @@ def test_a_benchmark_may_leave_out_the_fixed_effects():
     [(dml.irm, "y ~ odd | x + C(firm)"), (dml.plr, "y ~ w | x + C(firm)")],
 )
 def test_what_cannot_be_absorbed_is_refused(call, formula):
-    with pytest.raises(dml.IdentificationError, match="fixed effects absorb|controls determine"):
+    with pytest.raises(dml.IdentificationError, match=r"fixed effects absorb|controls determine"):
         call(formula, DATA.assign(odd=DATA.firm % 2), cluster="firm")
 
 

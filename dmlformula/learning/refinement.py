@@ -17,7 +17,8 @@ LASSO = QuadraticLasso()
 MOST_ROWS = 50_000
 """A curve has some tens of parameters, which so many rows fix well enough."""
 _BLOCK = 2048
-# Newton's step overshoots where a fit is too sure, so each row gets this much of the mean curvature.
+# Newton's step overshoots where a fit is too sure, so each row gets this share of the mean
+# curvature.
 _DAMPING = 0.25
 
 
