@@ -75,11 +75,12 @@ class ArmRegression:
 
     def _add_by_arm(self, by_arm: Callable[[int], Floats], **limits: float) -> None:
         self._by_arm.append(by_arm)
-        self.last.add(self._observed(by_arm), tracked=True, **limits)
+        observed = self._observed(by_arm)
+        self.last.add(observed, tracked=observed.shape[1], **limits)
 
-    def _changes(self, arm: int) -> Floats:
-        """How the regressors that depend on the arm would change if every row were in one."""
-        return np.hstack([by_arm(arm) - self._observed(by_arm) for by_arm in self._by_arm])
+    def _in_arm(self, arm: int) -> Floats:
+        """The regressors that depend on the arm, if every row were in one."""
+        return np.hstack([by_arm(arm) for by_arm in self._by_arm])
 
     def learn(self, name: str, given: str, labels: Sequence[str], y: Floats) -> Floats:
         """``(rows, arms)``: each arm's mean of an outcome, given on all rows of the design.
@@ -128,11 +129,11 @@ class ArmRegression:
         terms = np.hstack([terms, terms_of(design, learned, rows)])
         pooled, own = learned[-1], np.empty((self.count, len(rows), 0))
         if pooled.by_arm is not None and pooled.terms is not None:
-            own = np.array(
-                np.split(pooled.terms(in_every_arm(self.last.x, self.count)), self.count)
-            )
-        self._by_arm.append(lambda arm: np.hstack([terms, own[arm]]))
-        self.last.add_terms(self._observed(self._by_arm[-1]), tracked=True)
+            own = pooled.terms(in_every_arm(self.last.x, self.count))
+            own = own.reshape(self.count, len(rows), own.shape[1])
+        self._by_arm.append(own.__getitem__)
+        observed = own[self.code, np.arange(len(rows))]
+        self.last.add_terms(np.hstack([terms, observed]), tracked=own.shape[2])
         # An effect that varies with the propensity is the kind that biases an average.
         log_odds = np.log(self.p[:, 1:].clip(1e-3) / self.p[:, :1].clip(1e-3))
         log_odds -= log_odds.mean(axis=0)
@@ -149,13 +150,18 @@ class ArmRegression:
         """The arms' means of something, plus the regression of what they leave of it."""
         span, resid = self.last.span, y - self.own(g)
         coef = span.recipe @ span.coordinates(resid)
-        changes = np.column_stack([self._changes(arm) @ coef for arm in range(self.count)])
-        return g + changes + (resid - span.left(resid))[:, None]
+        fitted = np.column_stack([self._in_arm(arm) @ coef for arm in range(self.count)])
+        return g + fitted + (resid - span.left(resid) - self.own(fitted))[:, None]
 
     def reweighting(self, weights: Floats, contrast: Mapping[int, int], member: Mask) -> Floats:
         """What to add to the weights on the residuals, for a contrast of arms among some rows."""
         span, total = self.last.span, sum(contrast.values()) * member
-        changes = sum(c * (span.weights * member) @ self._changes(a) for a, c in contrast.items())
+        changes = sum(
+            span.weights
+            * (contrast.get(a, 0) * member - total * (self.code == a))
+            @ self._in_arm(a)
+            for a in range(self.count)
+        )
         return span.left(weights - total) + total + span.columns @ (changes @ span.recipe) - weights
 
     def inflation(self, resid: Floats, weights: Sequence[Floats]) -> Floats:

@@ -55,13 +55,13 @@ class Span:
         turned = turned[:, kept] / np.sqrt(spectrum[kept])
         return left @ turned, turned
 
-    def add(self, regressors: Floats, turned: Floats, new: Floats, tracked: bool = False) -> None:
-        """Take in some ``components`` of the regressors."""
-        earlier = -self.recipe @ self.coordinates(regressors) @ turned
-        self.recipe = np.hstack([self.recipe, earlier])
-        if tracked:
-            own = np.pad(turned, ((0, 0), (self.columns.shape[1], 0)))
-            self.recipe = np.vstack([self.recipe, own])
+    def add(self, regressors: Floats, turned: Floats, new: Floats, tracked: int = 0) -> None:
+        """Take in some ``components`` of the regressors, the last ``tracked`` with a recipe."""
+        earlier = np.empty((0, new.shape[1]))
+        if len(self.recipe):
+            earlier = -self.recipe @ self.coordinates(regressors) @ turned
+        own = np.pad(turned[len(turned) - tracked :], ((0, 0), (self.columns.shape[1], 0)))
+        self.recipe = np.vstack([np.hstack([self.recipe, earlier]), own])
         self.columns = np.hstack([self.columns, new])
 
     def sums(self, columns: Floats, along: Floats, way: int = 0) -> Floats:

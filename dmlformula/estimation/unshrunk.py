@@ -71,7 +71,7 @@ class Unshrunk:
         regressors: Floats,
         least: float = _ROUNDING,
         share: float = _TERMS,
-        tracked: bool = False,
+        tracked: int = 0,
     ) -> None:
         """Add the leading components of some regressors, up to a share of the information."""
         new, turned = self.span.components(regressors, least)
@@ -96,7 +96,7 @@ class Unshrunk:
             self._add_whole(standardised(self.x.dense), _LINES)
             self._lines = self.span.columns.shape[1]
 
-    def add_terms(self, terms: Floats, tracked: bool = False) -> None:
+    def add_terms(self, terms: Floats, tracked: int = 0) -> None:
         """Add what the learners used, each scaled by its likely effect over the noise."""
         self.add(terms, _LEAST_SIGNAL, tracked=tracked)
 
