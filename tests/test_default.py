@@ -239,3 +239,58 @@ def test_a_bias_that_cannot_be_removed_is_reported_with_its_size():
     size = float(text.split("too high, by about ")[1].split()[0])
     assert size == pytest.approx((result.params.item() - 0.5) / result.bse.item(), rel=0.6)
     assert "Bias may remain" in str(result.summary())
+
+
+def regions(rng, wholly_treated=0, trends=1.0):
+    """A panel of two periods, in which 30 regions have trends and treated shares of their own."""
+    region, x = np.arange(1500) % 30, rng.standard_normal(1500)
+    treated = (rng.random(1500) < 0.2 + region / 60) | (region >= 30 - wholly_treated)
+    units = frame([x], unit=range(1500), region=region, first=2 * treated)
+    data = pd.concat([units.assign(time=1), units.assign(time=2)], ignore_index=True)
+    data["d"] = data["first"] == data.time
+    trend = (trends * data.region / 10 + data.x0) * data.time
+    return data.assign(y=data.d + trend + rng.standard_normal(3000))
+
+
+def test_did_keeps_the_trends_where_many_levels_are_wholly_treated():
+    data = regions(np.random.default_rng(14), wholly_treated=12)
+    assert covers(
+        dml.did("y ~ d | x0", data, unit="unit", time="time", absorb="region", n_rep=1), 1
+    )
+
+
+@pytest.mark.parametrize("learner", ["auto", "linear"])
+@pytest.mark.parametrize(("absorb", "trends"), [("region", 1), ("region^time", 1), ("time", 0)])
+def test_did_absorbs_effects_in_cross_sections(absorb, trends, learner):
+    data, options = (
+        regions(np.random.default_rng(15), trends=trends),
+        {"learner": learner, "n_rep": 1},
+    )
+    result = dml.did("y ~ d | x0", data, cohort="first", time="time", absorb=absorb, **options)
+    assert covers(result, 1) and result.bse.item() < 0.15 and not result.warnings
+
+
+@pytest.mark.filterwarnings("ignore::dmlformula.DMLWarning")
+@pytest.mark.parametrize("keys", [{"unit": "unit"}, {"cohort": "first"}], ids=["panel", "sections"])
+def test_did_stands_a_control_that_marks_the_cohort(keys):
+    data = regions(np.random.default_rng(16), trends=0).eval("area = unit % 3 + 3 * first")
+    result = dml.did("y ~ d | x0 + C(area)", data, time="time", n_rep=1, **keys)
+    assert abs(result.params.item() - 1) < 0.3
+
+
+def test_a_staggered_adoption_goes_from_irm_to_did():
+    data = dml.datasets.make_did(200)
+    with pytest.raises(dml.IdentificationError, match=r"determine `d`.*`dml\.did`"):
+        dml.irm("y ~ d | x1", data, absorb="unit + time", estimand="att", learner="lasso")
+
+
+def test_fixed_effects_are_removed_beside_known_nuisances():
+    data = schools(np.random.default_rng(17)).eval("g = x0**2").assign(half=0.5)
+    known = {"outcome": dml.Known(["g", "g"]), "treatment": dml.Known("half")}
+    assert covers(dml.irm("y ~ z | x0", data, absorb="school", learner=known), 1)
+
+
+@pytest.mark.filterwarnings("ignore::dmlformula.DMLWarning")
+def test_an_arm_without_events_has_a_mean_of_zero():
+    data = schools(np.random.default_rng(18), 600).eval("event = z & (x0 > 0)")
+    assert dml.irm("event ~ z | x0 + x1", data, estimand="apo", n_rep=1).params.iloc[0] == 0

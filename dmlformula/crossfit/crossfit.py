@@ -11,6 +11,7 @@ from ..arrays import Floats, Mask
 from ..data.design import Design
 from ..data.parts import Arms
 from ..errors import DataError, DMLWarning, IdentificationError, LearnerError, quoted
+from ..fixed_effects.checks import check_overlap
 from ..learning.base import Job, Learner, Member, Predicted, Predictor, not_probabilities, predict
 from ..learning.default import Default
 from ..learning.folds import Folds
@@ -141,6 +142,8 @@ class CrossFit:
         ``others`` are fitted alongside and returned first. ``divides`` lists the arms by whose
         probability the score divides, if not all: only those count against overlap.
         """
+        if self.design.effects is not None and not self.is_known(role):
+            check_overlap(self.design.effects, arms.name, arms.code)
         learned = range(len(arms) == 2, len(arms))
         request = probability_of(
             role,

@@ -16,7 +16,7 @@ from ..formula.windows import check_windows
 from ..frames.columns import Rows
 from .controls import controls_from
 from .design import Design
-from .factors import MOST_DUMMIES, Grouping, grouping_of, lies_within, with_large_marked
+from .factors import DECLARED, MOST_DUMMIES, Grouping, grouping_of, lies_within, with_large_marked
 from .parts import Account, RowIndex, Variables
 from .reading import Call, Reading
 from .requirements import Requirements
@@ -59,6 +59,8 @@ def build_design(call: Call, needs: Requirements) -> Design:
     values = {label: in_text_order(value) for label, value in values.items()}
     factors = _factors(reading, values, clusters)
     unseen = _without_dummies(factors, panel, clusters) if needs.absorbs else set()
+    if needs.removes_effects:
+        unseen |= {label for label, factor in factors.items() if factor.why_large == DECLARED}
     seen = [[term for term in part if term_label(term) not in unseen] for part in reading.controls]
     matrices = [
         build_matrix("controls", part, values, len(kept), allow_sparse=True) for part in seen

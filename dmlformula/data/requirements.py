@@ -30,6 +30,8 @@ class Requirements:
         Its rule for missing values.
     checks : tuple of callable
         Beside the checks of every model. Each raises, or gives warnings.
+    removes_effects : bool
+        Whether its score removes the fixed effects itself, from rows of its own choosing.
     absorbs : bool
         Whether it removes fixed effects. Its score must then be built on ``residuals``.
     """
@@ -41,6 +43,7 @@ class Requirements:
     missing: Callable[[Reading], UsableRows] = complete_rows
     checks: tuple[Check, ...] = ()
     absorbs: bool = False
+    removes_effects: bool = False
 
     def in_arms(self, role: str) -> bool:
         """Whether the model learns within the arms of a role."""

@@ -89,6 +89,13 @@ class ArmRegression:
         first estimate of the arms' effects has been taken out. So does any fixed effect's part.
         """
         fit, design, rows = self.fit, self.fit.design, self.rows
+        if fit.is_known("outcome"):
+            self.add_arms()
+            asked = (
+                mean_of("outcome", y, rows=self.code == a, name=f"E[{name}|{label},X]", slot=a)
+                for a, label in enumerate(labels)
+            )
+            return np.column_stack(fit.each(asked))
         if fit.is_default():
             self.last.add_controls()
         terms, known = terms_of(design, self.earlier, rows), len(fit.nuisances)

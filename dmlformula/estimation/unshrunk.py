@@ -10,6 +10,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import pinv
 
 from ..arrays import Floats, Ints, standardised
 from ..crossfit.requests import Nuisance
@@ -106,12 +107,12 @@ class Unshrunk:
         trial.add_terms(terms)
         columns = trial.span.left(np.column_stack([d, expected, y]))
         columns *= np.sqrt(self.span.weights)[:, None]
-        scale = np.linalg.norm(columns[:, :count], axis=0) + 1e-300
+        scale = np.linalg.norm(d - d.mean(axis=0), axis=0) + 1e-300
         own, given = columns[:, :count] / scale, columns[:, count:-1] / scale
         directions, sizes, _ = np.linalg.svd(given, full_matrices=False)
         directions = directions[:, sizes > 1e-7]
         own = own - directions @ (directions.T @ own)
-        return np.linalg.lstsq(own, columns[:, -1], rcond=1e-7)[0] / scale
+        return pinv(own, atol=1e-7) @ columns[:, -1] / scale
 
     def check(self, resid: Floats) -> Iterator[DMLWarning]:
         """Look for confounding among further regressors, and add those that show it or warn."""

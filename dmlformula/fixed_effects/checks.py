@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..data.checks.identification import check_span, check_variation
 from ..data.controls import Controls, with_columns
 from ..data.design import Design
 from ..errors import DataError, IdentificationError, quoted
 from .blocks import blocks_of
+from .effects import Effects
 
 
 def without_singletons(design: Design) -> Design:
@@ -55,3 +56,17 @@ def check_identified(design: Design, left: Floats, x: Floats) -> None:
         if own:
             check_variation(role, values, own)
             check_span(role, values, own, Controls(x))
+
+
+def check_overlap(effects: Effects, name: str, code: Ints) -> None:
+    """Refuse arms that the effects rank without fail, as in a staggered adoption."""
+    level, last = effects.blocks[0].codes, code == code.max()
+    fitted = last - effects.absorb(1.0 * last)
+    lowest, highest = np.full((2, level.max() + 1), [[np.inf], [-np.inf]])
+    np.minimum.at(lowest, level[last], fitted[last])
+    np.maximum.at(highest, level[~last], fitted[~last])
+    if (lowest > highest + 1e-9).all():
+        raise IdentificationError(
+            f"The fixed effects determine `{name}`, so the arms do not overlap. For a treatment "
+            "that starts in some period and stays on, use `dml.did`."
+        )

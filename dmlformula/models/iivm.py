@@ -69,6 +69,7 @@ def _shared_models(assignment: Assignment, arms: Arms, m: Floats) -> list[dict[i
     if regression.fit.is_default():
         regression.last.add_controls()
     (effect,) = regression.last.pilot(terms, y, design.d, regression.own(m))
+    effect = 0.0 if regression.fit.is_known("outcome") else effect
     g = regression.learn(design.outcome, arms.name, arms.labels, y - effect * d) + effect * m
     show_outcomes(regression.fit, arms, g)
     return [dict(enumerate(regression.mended(*pair).T)) for pair in ((y, g), (d, m))]

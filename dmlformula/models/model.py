@@ -56,8 +56,6 @@ class Model(Requirements):
         The estimands that a warning of poor overlap suggests.
     with_instruments : str
         What to use instead, if it takes none.
-    removes_effects : bool
-        Whether its score removes the fixed effects itself, from rows of its own choosing.
     is_users : bool
         Whether the score is the user's, and so may answer otherwise when it is called again.
     """
@@ -74,7 +72,6 @@ class Model(Requirements):
     kind: str = "estimates"
     narrower: str = ""
     with_instruments: str = "see `dml.pliv` and `dml.iivm`"
-    removes_effects: bool = False
     is_users: bool = False
 
 

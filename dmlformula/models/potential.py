@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, varies_within
 from ..crossfit.crossfit import CrossFit
 from ..crossfit.requests import Request, mean_of
 from ..data.parts import Arms
@@ -94,7 +94,11 @@ class Assignment:
 
 def has_last_regression(fit: CrossFit) -> bool:
     """Whether the arms share an outcome model, which the default learner and fixed effects need."""
-    return (fit.is_default() or fit.design.effects is not None) and not fit.is_known("outcome")
+    design = fit.design
+    if design.effects is not None or not fit.is_default():
+        return design.effects is not None
+    # An arm whose outcome never varies has that value as its mean, and nothing to learn.
+    return design.arms is None or bool(varies_within(design.arms.code, design.y).all())
 
 
 def outcome_by_arm(
@@ -116,5 +120,5 @@ def outcome_by_arm(
 
 def show_outcomes(fit: CrossFit, arms: Arms, g: Floats) -> None:
     """List each arm's part of a shared outcome model among the nuisances."""
-    for arm, values in enumerate(g.T):
+    for arm, values in enumerate(() if fit.is_known("outcome") else g.T):
         fit.show(mean_in_arm("outcome", fit.design.outcome, fit.design.y, arms, arm), values)

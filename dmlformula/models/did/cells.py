@@ -75,7 +75,8 @@ class Staggered:
     """The rows of a design for difference in differences: units, or repeated cross-sections.
 
     ``outcomes`` is (periods, units) for a panel, with zero where a unit is absent. ``factors``
-    are the large ones on the user's rows, and ``row`` (periods, rows) gives the places in those.
+    are the large ones on the user's rows, each with its levels apart from the period, and ``row``
+    (periods, rows) gives the places in those.
     """
 
     cohort: Ints
@@ -83,7 +84,7 @@ class Staggered:
     anticipation: int
     outcomes: Floats | None
     cells: list[Cell]
-    factors: list[Grouping]
+    factors: list[tuple[Grouping, Ints]]
     row: Ints
 
     def user_rows(self, cell: Cell, rows: Ints) -> Ints:

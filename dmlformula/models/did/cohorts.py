@@ -22,6 +22,7 @@ from ...data.periods import (
 from ...errors import DataError, IdentificationError, OptionError, SmallSampleWarning, quoted
 from ...limits import MAX_CELLS, check_size
 from .cells import NEVER, Cell, ComparisonGroup, Group, Staggered
+from .levels import across_periods
 
 
 class _Panel(NamedTuple):
@@ -87,7 +88,7 @@ def _laid_out(
         assert cohort is not None
         seen = time == np.arange(len(periods))[:, None]
         panel = _Panel(design, cohort, None, np.where(seen, np.arange(design.n), -1), seen)
-    factors = list(design.large_factors.values())
+    factors = [(factor, across_periods(factor, design)) for factor in design.large_factors.values()]
     row = panel.row if factors else panel.row[:0]
     layout = Staggered(panel.cohort, periods, anticipation, panel.outcomes, [], factors, row)
     finder = _Finder(panel, layout, control)

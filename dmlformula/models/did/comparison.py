@@ -5,11 +5,12 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import pandas as pd
 
-from ...arrays import Floats, Ints, Mask
+from ...arrays import Floats, Ints, Mask, spread_rows, standardised
 from ...crossfit.crossfit import CrossFit
 from ...crossfit.overlap import with_level_effects
 from ...crossfit.requests import Nuisance, Request, mean_of, probability_of
 from ...crossfit.sample import Sample
+from ...data.controls import Controls
 from ...estimation.arms import ArmRegression, can_pool
 from ...estimation.span import Span
 from ...estimation.unshrunk import Unshrunk
@@ -20,6 +21,8 @@ from .cells import Cell, ComparisonGroup
 from .levels import effects_in
 
 _ON_TREATED = Contrast({1: 1, 0: -1}, among=1)
+_LEAST_OVERLAP = 0.05
+"""Controls that leave less than this share of the variance of being treated separate the sides."""
 
 
 def _keys(fit: CrossFit, cell: Cell, comparison: ComparisonGroup) -> tuple[Hashable, Hashable]:
@@ -35,14 +38,33 @@ def _pools(fit: CrossFit, cell: Cell) -> bool:
     return can_pool(fit, 2) and all(group.can_teach for group in groups)
 
 
+def _separated(x: Controls, treated: Mask, propensity: Floats) -> bool:
+    """Whether the controls tell the two sides apart, as a region's dummy does if it is a cohort.
+
+    A shared model could then not tell the treatment's effect from theirs.
+    """
+    rows = spread_rows(len(treated), 10_000)
+    left, target = (
+        np.mean((treated - propensity) ** 2) / treated.var(),
+        standardised(1.0 * treated[rows]),
+    )
+    if 2 * x.dense.shape[1] <= len(rows) and target.any():
+        columns = standardised(x.dense[rows])
+        left = min(left, 1 - target @ columns @ np.linalg.lstsq(columns, target, rcond=1e-7)[0])
+    return bool(left < _LEAST_OVERLAP)
+
+
+def _outcome_request(fit: CrossFit, cell: Cell, comparison: ComparisonGroup) -> Request:
+    (name, y), group = fit.design.layout.target(cell, fit.design), comparison.group
+    return mean_of("outcome", y, rows=group.rows, name=f"E[{name}|{group.label},X]", view=cell.view)
+
+
 def requests_for(fit: CrossFit, cell: Cell, comparison: ComparisonGroup) -> dict[Hashable, Request]:
     """The group's own outcome model and the propensity, where there is enough to learn."""
     (outcome, propensity), group = _keys(fit, cell, comparison), comparison.group
-    name, y = fit.design.layout.target(cell, fit.design)
     requests = {}
     if group.can_teach and not _pools(fit, cell):
-        name = f"E[{name}|{group.label},X]"
-        requests[outcome] = mean_of("outcome", y, rows=group.rows, name=name, view=cell.view)
+        requests[outcome] = _outcome_request(fit, cell, comparison)
     if group.can_teach and cell.treated.can_teach:
         requests[propensity] = probability_of(
             "treatment",
@@ -72,17 +94,21 @@ def compared(
     if learned is not None or effects is not None:
         p, kept = fit.bound(design.treatments[0], p, divides=[0])
     inside = True if kept is None else kept
-    if not _pools(fit, cell):
-        g = _own_model(fit, cell, comparison, fitted, y, rows)
-        if effects is None:
-            return Assignment(arm, p).signal(y[rows], {0: g}, _ON_TREATED), inside, 1.0
-
-    regression = _regression(fit, cell, rows, p, effects, learned)
-    if _pools(fit, cell):
+    if _pools(fit, cell) and not _separated(design.controls(cell.view).take(rows), arm, m):
+        regression = _regression(fit, cell, rows, p, effects, learned)
         labels = comparison.group.label, cell.treated.label
         both = regression.learn(name, " or ".join(labels), labels, y)
     else:
-        both = np.column_stack([g, g])
+        if _pools(fit, cell):
+            g = fit(_outcome_request(fit, cell, comparison))[rows]
+        else:
+            g = _own_model(fit, cell, comparison, fitted, y, rows)
+        if effects is None:
+            return Assignment(arm, p).signal(y[rows], {0: g}, _ON_TREATED), inside, 1.0
+        regression, both = (
+            _regression(fit, cell, rows, p, effects, learned),
+            np.column_stack([g, g]),
+        )
         regression.add_arms()
     means = dict(enumerate(regression.mended(y[rows], both).T))
     assignment = Assignment(regression.code, p, regression)
