@@ -119,17 +119,13 @@ class Unshrunk:
         if len(self.along) > MOST_ROWS:
             return
         for words, regressors in self._further(resid):
-            left, along = self.span.left(resid), self.span.left(self.along)
-            left = left - along * (self.span.weights @ (along * left)) / (
-                self.span.weights @ along**2 + 1e-300
-            )
+            left, along, w = self.span.left(resid), self.span.left(self.along), self.span.weights
+            left = left - along * (w @ (along * left)) / (w @ along**2 + 1e-300)
             size, t = bias_among(self.span, regressors, along, left)
-            if (
-                abs(t) > _REMOVED
-                and not self._add_whole(regressors, _ALL - self.spent)
-                and abs(t) > _WARNED
-                and abs(size) > 1
-            ):
+            if abs(t) <= _REMOVED or self._add_whole(regressors, _ALL - self.spent):
+                continue
+            # Both residuals lack what the regression took, which makes t too large by this much.
+            if abs(t) * (1 - self.spent) > _WARNED and abs(size) > 1:
                 side = "high" if size > 0 else "low"
                 yield LearnerWarning(
                     f"Bias may remain: the estimate is probably too {side}, "
