@@ -125,7 +125,8 @@ class Unshrunk:
             if abs(t) <= _REMOVED or self._add_whole(regressors, _ALL - self.spent):
                 continue
             # Both residuals lack what the regression took, which makes t too large by this much.
-            if abs(t) * (1 - self.spent) > _WARNED and abs(size) > 1:
+            kept = (1 - self.spent) ** (2 if self.is_series else 1)
+            if abs(t) * kept > _WARNED and abs(size) > 1:
                 side = "high" if size > 0 else "low"
                 yield LearnerWarning(
                     f"Bias may remain: the estimate is probably too {side}, "
