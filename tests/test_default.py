@@ -203,7 +203,7 @@ def test_the_span_leaves_what_weighted_least_squares_does():
     rng = np.random.default_rng(11)
     x, y, w = rng.standard_normal((80, 6)), rng.standard_normal(80), rng.uniform(0.5, 2, 80)
     last = Unshrunk(Span(w, None, ()), None, y)
-    last.add(x[:, :2], share=1, tracked=1)
+    last.add(x[:, :2], share=1, tracked=2)
     last.add(x[:, 2:], share=1)
     fit = sm.WLS(y, sm.add_constant(x), w).fit()
     np.testing.assert_allclose(last.span.left(y), fit.resid, atol=1e-10)
