@@ -41,7 +41,8 @@ class Options:
         Columns to cluster on. Folds keep clusters whole.
     small_sample : bool, default True
         With clusters: the jackknife, with degrees of freedom for each parameter that allow for few
-        or unequal clusters. False gives the sandwich with G/(G - 1) and t(G - 1).
+        or unequal clusters. False gives the sandwich with G/(G - 1) and t(G - 1), and leaves out
+        the leverage of the default learner's last regression, with or without clusters.
     absorb : str or list of str, optional
         Fixed effects, as in ``"firm + state^year + firm[t]"``; not for ``estimate``.
     weights : str or array, optional

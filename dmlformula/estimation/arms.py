@@ -153,12 +153,13 @@ class ArmRegression:
         """Each row's value in its own arm."""
         return g[np.arange(len(g)), self.code]
 
-    def mended(self, y: Floats, g: Floats) -> Floats:
+    def mended(self, y: Floats, g: Floats) -> dict[int, Floats]:
         """The arms' means of something, plus the regression of what they leave of it."""
         span, resid = self.last.span, y - self.own(g)
         coef = span.recipe @ span.coordinates(resid)
         fitted = np.column_stack([self._in_arm(arm) @ coef for arm in range(self.count)])
-        return g + fitted + (resid - span.left(resid) - self.own(fitted))[:, None]
+        means = g + fitted + (resid - span.left(resid) - self.own(fitted))[:, None]
+        return dict(enumerate(means.T))
 
     def reweighting(self, weights: Floats, contrast: Mapping[int, int], member: Mask) -> Floats:
         """What to add to the weights on the residuals, for a contrast of arms among some rows."""

@@ -9,11 +9,11 @@ from ..arrays import Floats
 from ..data.controls import Controls
 from ..runtime.workers import Workers
 from .base import Job, Kind, Learner, Predictor, predict, prepared
-from .linear import QuadraticLasso
 from .linear.model import LinearFits
+from .refinement import LASSO, lasso_fits
 from .trees.members import StackBoosting
 
-_START, _BOOSTING = QuadraticLasso(), StackBoosting()
+_BOOSTING = StackBoosting()
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ class BoostedLasso(Learner):
     reuses_others = True
 
     def prepare(self, x: Controls, workers: Workers) -> Controls:
-        for learner in (_START, _BOOSTING):
+        for learner in (LASSO, _BOOSTING):
             prepared(learner, x, workers)
         return x
 
     def crossfit(self, x: Controls, job: Job) -> list[Floats]:
-        models = _START.fitted(prepared(_START, x, job.workers), job)
+        models = lasso_fits(x, job)
 
         def correct(fold: int) -> Floats:
             if not len(test := job.folds.test_rows(fold)):
@@ -43,8 +43,8 @@ class BoostedLasso(Learner):
         return job.workers.map(correct, range(len(job.folds)))
 
     def fit(self, x: Controls, job: Job) -> Predictor:
-        rest = _residual_job(_START.fitted(prepared(_START, x, job.workers), job), job, 0)[1]
-        return partial(_predict, job.kind, _START.fit(x, job), _BOOSTING.fit(x, rest))
+        rest = _residual_job(lasso_fits(x, job), job, 0)[1]
+        return partial(_predict, job.kind, LASSO.fit(x, job), _BOOSTING.fit(x, rest))
 
 
 def _residual_job(models: LinearFits, job: Job, fold: int) -> tuple[Floats, Job]:

@@ -29,7 +29,7 @@ class Default(Named):
         return self.learners[int(job.folds.train_sizes.max() > _MANY_ROWS)]
 
     def terms(self, x: Controls, job: Job) -> list[Predictor]:
-        """For each target, the terms of the first fold's lasso and kernel.
+        """For each target, the terms of the first fold's quadratic lasso, kernel and splines.
 
         Each is scaled by its likely effect, in standard deviations of the noise.
         """

@@ -72,7 +72,7 @@ def _shared_models(assignment: Assignment, arms: Arms, m: Floats) -> list[dict[i
     effect = 0.0 if regression.fit.is_known("outcome") else effect
     g = regression.learn(design.outcome, arms.name, arms.labels, y - effect * d) + effect * m
     show_outcomes(regression.fit, arms, g)
-    return [dict(enumerate(regression.mended(*pair).T)) for pair in ((y, g), (d, m))]
+    return [regression.mended(y, g), regression.mended(d, m)]
 
 
 @with_shared_options

@@ -23,17 +23,20 @@ def partialling_out(design: Design, fit: CrossFit) -> Estimate:
     """Robinson's score: regress the outcome's residual on the treatments'."""
     u, v = partialled_out(design, fit)
     estimate = solve_linear(y=u, d=v, z=v).named(outcome_slopes=lambda: [1.0])
-    return estimate.named(
-        representer=lambda: residual_representer(*map(fit.sample.restored, (estimate.resid, v)))
-    )
+    return _with_representer(estimate, v, fit)
 
 
 def iv_type(design: Design, fit: CrossFit) -> Estimate:
     """(Y − θ′D − g)(D − m), with g learned at the partialling-out estimate."""
     first = partialling_out(design, fit)
     estimate, v = with_learned_g(first, design, fit), first.moments[0].z
+    return _with_representer(estimate, v, fit)
+
+
+def _with_representer(estimate: Estimate, v: Floats, fit: CrossFit) -> Estimate:
+    restored = fit.sample.restored
     return estimate.named(
-        representer=lambda: residual_representer(*map(fit.sample.restored, (estimate.resid, v)))
+        representer=lambda: residual_representer(restored(estimate.resid), restored(v))
     )
 
 

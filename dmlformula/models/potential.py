@@ -115,7 +115,7 @@ def outcome_by_arm(
     g = regression.learn(design.outcome, arms.name, arms.labels, design.y)
     show_outcomes(fit, arms, g)
     fit.sample.regressors = regression.last.span.columns.shape[1]
-    return Assignment(arms.code, p, regression), dict(enumerate(regression.mended(design.y, g).T))
+    return Assignment(arms.code, p, regression), regression.mended(design.y, g)
 
 
 def show_outcomes(fit: CrossFit, arms: Arms, g: Floats) -> None:

@@ -80,13 +80,7 @@ def shared_offsets(
         for label, target, contrasts in tasks:
             regression = ArmRegression.on_all_rows(fit, arms.code, p, earlier)
             assignment = Assignment(arms.code, p, regression)
-            g = dict(
-                enumerate(
-                    regression.mended(
-                        target, regression.learn(label, arms.name, arms.labels, target)
-                    ).T
-                )
-            )
+            g = regression.mended(target, regression.learn(label, arms.name, arms.labels, target))
             scales.append(
                 regression.inflation(
                     assignment.residual(target, g),

@@ -110,7 +110,7 @@ def compared(
             np.column_stack([g, g]),
         )
         regression.add_arms()
-    means = dict(enumerate(regression.mended(y[rows], both).T))
+    means = regression.mended(y[rows], both)
     assignment = Assignment(regression.code, p, regression)
     scale = regression.inflation(
         assignment.residual(y[rows], means), [assignment.weights(_ON_TREATED)]
