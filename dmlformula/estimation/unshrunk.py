@@ -30,6 +30,7 @@ _LINES, _TERMS, _ALL = 0.5, 0.1, 0.75
 # A term counts if the square of its t statistic is expected to be this large.
 _LEAST_SIGNAL = 0.1
 _ROUNDING = 1e-10
+_FULLER = 4.0
 _MOST_LINES, _MOST_MULTIPLIED = 2_000, 20
 # The t statistics of a bias from which it is removed, and from which it is warned of if it stays.
 _REMOVED, _WARNED = 2.0, 3.0
@@ -101,18 +102,24 @@ class Unshrunk:
         """Add what the learners used, each scaled by its likely effect over the noise."""
         self.add(terms, _LEAST_SIGNAL, tracked=tracked)
 
-    def pilot(self, terms: Floats, y: Floats, d: Floats, expected: Floats) -> Floats:
-        """A first estimate: the coefficients on d, beside its predictions and some terms."""
+    def pilot(
+        self, terms: Floats, y: Floats, d: Floats, expected: Floats, z: Floats | None = None
+    ) -> Floats:
+        """A first estimate: the coefficients on d, beside some predictions and terms.
+
+        With instruments it is Fuller's (1977) estimator, which is two-stage least squares where
+        they are strong and, unlike that, stays bounded where they are weak.
+        """
         trial, count = replace(self, span=copy(self.span)), d.shape[1]
         trial.add_terms(terms)
-        columns = trial.span.left(np.column_stack([d, expected, y]))
-        columns *= np.sqrt(self.span.weights)[:, None]
+        trial.add(standardised(expected), share=np.inf)
+        roots = np.sqrt(self.span.weights)[:, None]
         scale = np.linalg.norm(d - d.mean(axis=0), axis=0) + 1e-300
-        own, given = columns[:, :count] / scale, columns[:, count:-1] / scale
-        directions, sizes, _ = np.linalg.svd(given, full_matrices=False)
-        directions = directions[:, sizes > 1e-7]
-        own = own - directions @ (directions.T @ own)
-        return pinv(own, atol=1e-7) @ columns[:, -1] / scale
+        own, left = np.split(trial.span.left(np.column_stack([d / scale, y])) * roots, [count], 1)
+        if z is not None:
+            basis, share = trial.span.components(standardised(z), _ROUNDING)[0] * roots, _FULLER / len(y)
+            own, left = (np.vstack([basis.T @ x, np.sqrt(share) * x]) for x in (own, left))
+        return pinv(own, atol=1e-7) @ left[:, 0] / scale
 
     def check(self, resid: Floats) -> Iterator[DMLWarning]:
         """Look for confounding among further regressors, and add those that show it or warn."""
