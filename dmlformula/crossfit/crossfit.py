@@ -194,9 +194,9 @@ class CrossFit:
             found = [self.learned(role, j) for j in range(count)]
         return np.array([n.values for n in found if n]).T if all(found) else None
 
-    def is_default(self) -> bool:
-        """Whether the outcome has the default learner, and that has controls to learn from."""
-        return isinstance(self._learner("outcome"), Default) and self.design.x.shape[1] > 0
+    def is_default(self, role: str = "outcome") -> bool:
+        """Whether a role has the default learner, and that has controls to learn from."""
+        return isinstance(self._learner(role), Default) and self.design.x.shape[1] > 0
 
     def show(self, request: Request, values: Floats) -> None:
         """List a nuisance that the score put together from others."""

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 WITHIN = "within the fixed effects"
 """The view of the controls from which demeaned targets are learned."""
+ONCE = "without copies"
+"""The view that has no demeaned or averaged copies of the controls, where the others have them."""
 
 
 @dataclass(frozen=True, eq=False)

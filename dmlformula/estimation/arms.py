@@ -136,7 +136,7 @@ class ArmRegression:
         terms = np.hstack([terms, terms_of(design, learned, rows)])
         pooled, own = learned[-1], np.empty((self.count, len(rows), 0))
         if pooled.by_arm is not None and pooled.terms is not None:
-            own = pooled.terms(in_every_arm(self.last.x, self.count))
+            own = pooled.terms(in_every_arm(design.controls(self.view).take(rows), self.count))
             own = own.reshape(self.count, len(rows), own.shape[1])
         self._by_arm.append(own.__getitem__)
         observed = own[self.code, np.arange(len(rows))]

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Floats, Mask, spread_rows
 from ..crossfit.crossfit import CrossFit
 from ..crossfit.requests import Request
-from ..data.design import WITHIN
+from ..data.controls import Controls
+from ..data.design import ONCE, WITHIN
 from ..fixed_effects.effects import Effects
 from ..fixed_effects.removal import DEMEANED
+from ..learning.base import Job
 from ..learning.composite import NEGLIGIBLE
+from ..learning.linear import Lasso
+from ..learning.linear.columns import Columns
 
 _PLENTY = 100_000
 """So many rows are enough to learn the demeaned targets well. Beyond them, learning in levels helps
@@ -52,26 +57,33 @@ def _within(fit: CrossFit, effects: Effects, requests: Sequence[Request]) -> lis
     of the predictions then hold h of that part's variance, shrunk by 1 − h. If the product of two
     such errors exceeds a tenth of a standard error, those means are put back, unshrunk, and the
     targets are learned once more. Further passes gain nothing.
+
+    Demeaning also hides the levels' means of the linear part. Other learners get demeaned copies of
+    the controls for that. Copies would mislead the default's search for curves, so its targets get
+    those means back instead.
     """
     design, mean = fit.design, fit.sample.mean
     demeaned = effects.absorb_each([request.target for request in requests])
     if not requests or not any(x.names for x in design.by_formula(WITHIN).values()):
         return demeaned
     names = [[name + DEMEANED for name in fit.names(request)] for request in requests]
+    view = ONCE if all(fit.is_default(request.role) for request in requests) else WITHIN
+    lines = _means_of_lines(fit, effects, demeaned) if view == ONCE else [0.0] * len(requests)
 
     def learn(targets: list[Floats], rows: Mask | None = None) -> tuple[list[Floats], list[Floats]]:
-        """The residuals, and the part of the predictions that the effects account for."""
-        fitted = fit.each(
+        """The residuals, and the further part of the predictions that the effects account for."""
+        learned = fit.each(
             replace(
                 request,
-                target=target,
+                target=target + line,
                 rows=rows,
                 name=name,
-                view=WITHIN,
+                view=view,
                 meanings=[None] * len(name),
             )
-            for request, target, name in zip(requests, targets, names, strict=True)
+            for request, target, line, name in zip(requests, targets, lines, names, strict=True)
         )
+        fitted = list(map(np.subtract, learned, lines))
         within = effects.absorb_each(fitted)
         return list(map(np.subtract, demeaned, within)), list(map(np.subtract, fitted, within))
 
@@ -91,3 +103,15 @@ def _within(fit: CrossFit, effects: Effects, requests: Sequence[Request]) -> lis
     fit.notes.append(note)
     del fit.nuisances[shown:]
     return learn([own + m / (1 - hidden) for own, m in zip(demeaned, means, strict=True)])[0]
+
+
+def _means_of_lines(fit: CrossFit, effects: Effects, demeaned: list[Floats]) -> list[Any]:
+    """The effects' part of x′β for each target, with β from the lasso within the levels."""
+    x, lines = fit.design.controls(ONCE).dense, []
+    within = Columns.of(Controls(effects.absorb(x)))
+    for target in demeaned:
+        job = Job.on_all_rows(target, fit.folds.labels, weights=fit.design.weights)
+        models = Lasso().fitted(within, job).values()
+        line = (x @ np.column_stack([model.coef for model in models])).reshape(target.shape)
+        lines.append(line - effects.absorb(line))
+    return lines

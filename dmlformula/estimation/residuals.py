@@ -44,7 +44,9 @@ def partialled_out(design: Design, fit: CrossFit) -> list[Floats]:
     last.add_controls()
     terms = terms_of(design, fit.nuisances)
     expected = np.hstack([r.target - left for r, left in zip(others, assigned, strict=True)])
-    effect = last.pilot(terms, design.y, design.d, expected, design.z if design.instruments else None)
+    effect = last.pilot(
+        terms, design.y, design.d, expected, design.z if design.instruments else None
+    )
     target, known = design.y - design.d @ effect, len(fit.nuisances)
     (left,) = residuals(fit, mean_of("outcome", target, name="g(X)", meanings=[Meaning("g")]))
     last.add_terms(np.hstack([terms, terms_of(design, fit.nuisances[known:])]))

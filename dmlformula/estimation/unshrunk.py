@@ -15,7 +15,7 @@ from scipy.linalg import pinv
 from ..arrays import Floats, Ints, standardised
 from ..crossfit.requests import Nuisance
 from ..data.controls import Controls
-from ..data.design import Design
+from ..data.design import ONCE, Design
 from ..errors import DMLWarning, LearnerWarning
 from .remaining_bias import bias_among
 from .span import Span
@@ -66,7 +66,8 @@ class Unshrunk:
         lags, clusters = design.index.lags, design.clusters
         if lags:
             clusters = (np.arange(design.n) // (lags + 1),)
-        return cls(Span(design.row_weights, design.effects, clusters), design.x, along, bool(lags))
+        x = design.controls(ONCE) if design.has_view(ONCE) else design.x
+        return cls(Span(design.row_weights, design.effects, clusters), x, along, bool(lags))
 
     def add(
         self,
@@ -117,7 +118,10 @@ class Unshrunk:
         scale = np.linalg.norm(d - d.mean(axis=0), axis=0) + 1e-300
         own, left = np.split(trial.span.left(np.column_stack([d / scale, y])) * roots, [count], 1)
         if z is not None:
-            basis, share = trial.span.components(standardised(z), _ROUNDING)[0] * roots, _FULLER / len(y)
+            basis, share = (
+                trial.span.components(standardised(z), _ROUNDING)[0] * roots,
+                _FULLER / len(y),
+            )
             own, left = (np.vstack([basis.T @ x, np.sqrt(share) * x]) for x in (own, left))
         return pinv(own, atol=1e-7) @ left[:, 0] / scale
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Ints
-from ..data.design import WITHIN, Design
+from ..data.design import ONCE, WITHIN, Design
 from ..data.factors import Grouping
 from ..data.periods import by_unit_and_time, periods_of, uneven, without_empty_periods
 from ..errors import DataError
@@ -57,6 +57,10 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     )
     extended = {formula: views.side_by_side(shown, x) for formula, x in levels.by_formula().items()}
     design = design.with_view("", extended)
+    if further or not differenced:
+        plain = SHOWN["fd"] if differenced else [Views.now]
+        once = {formula: views.side_by_side(plain, x) for formula, x in levels.by_formula().items()}
+        design = design.with_view(ONCE, once)
     if approach == "cre" or further:
         design = design.with_view(WITHIN, extended)
     if differenced:

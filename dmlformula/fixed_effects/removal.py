@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import Floats, Ints, varies_within
 from ..data.checks.no_overlap import set_by_levels
 from ..data.controls import Controls, with_columns
-from ..data.design import WITHIN, Design
+from ..data.design import ONCE, WITHIN, Design
 from ..data.factors import DECLARED, Grouping
 from .blocks import blocks_of
 from .checks import check_identified
@@ -57,7 +57,7 @@ def with_fixed_effects(original: Design) -> Design:
     factors, weights = design.absorbable_factors, design.row_weights
     effects, dummies = Effects(blocks_of(factors, weights), weights), dummies_of(factors)
     roles = np.column_stack(effects.keep([design.y, design.d, design.z]))
-    within, made_of = {}, dict(design.variables.of_controls)
+    once, within, made_of = {}, {}, dict(design.variables.of_controls)
     for formula, x in design.by_formula().items():
         others = without_columns(x, dummies)
         left = effects.absorb(others.dense)
@@ -66,11 +66,12 @@ def with_fixed_effects(original: Design) -> Design:
         # Dummies alone have nothing left to teach, and the estimate is then least squares.
         has_small = others.names and len(factors) > len(large)
         shown = without_columns(x, dummies_of(large.values())) if has_small else others
+        once[formula] = shown
         within[formula] = with_columns(shown, dict(zip(demeaned, left.T, strict=True)))
         made_of |= demeaned
     scale = inflation(effects, range(len(effects.blocks)), design.clusters)
     design = replace(
-        design.with_view(WITHIN, within),
+        design.with_view(WITHIN, within).with_view(ONCE, once),
         variables=replace(design.variables, of_controls=made_of),
         absorbed=Absorbed(effects, scale, levels_of(factors), original, with_fixed_effects),
     )

@@ -84,9 +84,10 @@ class Job:
         """A job for ``Learner.fit``, whose cross-validation leaves out each part in turn."""
         everything = np.ones((1, 1), dtype=bool)
         folds = Folds.from_blocks(np.zeros(len(parts), dtype=int), everything, everything, parts)
-        return cls(
-            np.asfortranarray(targets.reshape(len(parts), -1), dtype=float), folds, **details
-        )
+        targets = np.asfortranarray(targets.reshape(len(parts), -1), dtype=float)
+        numbers = tuple(range(targets.shape[1]))
+        unnamed = {"names": ("target",) * len(numbers), "seeds": numbers, "slots": numbers}
+        return cls(targets, folds, **unnamed | details)
 
     def alone(self) -> "Job":
         """The first fold by itself, without the threads and the work of the fit in progress."""

@@ -68,7 +68,8 @@ def _shared_models(assignment: Assignment, arms: Arms, m: Floats) -> list[dict[i
     y, d, terms = design.y, design.d[:, 0], terms_of(design, regression.earlier)
     if regression.fit.is_default():
         regression.last.add_controls()
-    (effect,) = regression.last.pilot(terms, y, design.d, regression.own(m))
+    expected = np.column_stack([assignment.p[:, 1], np.sum(assignment.p * m, axis=1)])
+    (effect,) = regression.last.pilot(terms, y, design.d, expected, design.z)
     effect = 0.0 if regression.fit.is_known("outcome") else effect
     g = regression.learn(design.outcome, arms.name, arms.labels, y - effect * d) + effect * m
     show_outcomes(regression.fit, arms, g)
