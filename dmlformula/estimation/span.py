@@ -71,13 +71,13 @@ class Span:
             return columns * values[:, None]
         return csr_array((values, (self.clusters[way], np.arange(len(values))))) @ columns
 
-    def costs(self, columns: Floats, along: Floats) -> Floats:
-        """The share that each column would take of a vector's variation, or of the units' means.
+    def costs(self, columns: Floats, vectors: Sequence[Floats]) -> Floats:
+        """The greatest share that each column would take of any of some vectors' variation.
 
         For rows it is about 1/n. For G clusters and a column that is constant in them it is 1/G.
         """
         costs = np.zeros(columns.shape[1])
-        for _, sums, whole in self._overlaps(columns, [along]):
+        for _, sums, whole in self._overlaps(columns, vectors):
             costs = np.maximum(costs, np.einsum("ij,ij->j", sums, sums) / whole.sum())
         return costs
 
@@ -89,7 +89,7 @@ class Span:
         columns, leverage = self.columns[:, counted], np.zeros(len(self.weights))
         if not self.clusters:
             return self.weights * np.einsum("ij,ij->i", columns, columns)
-        for way, sums, whole in self._overlaps(columns, vectors):
+        for way, sums, whole in self._overlaps(columns, [*vectors, np.ones(len(columns))]):
             taken = np.einsum("ij,ij->i", sums, sums)
             leverage = np.maximum(leverage, (taken / whole)[self.clusters[way]])
         return leverage
@@ -98,7 +98,7 @@ class Span:
         self, columns: Floats, vectors: Sequence[Floats]
     ) -> Iterator[tuple[int, Floats, Floats]]:
         """For each way of clustering and each vector: ``sums``, and the units' own squares."""
-        for along in [*vectors, np.ones(len(columns))] if self.clusters else vectors:
+        for along in vectors:
             for way in range(len(self.clusters) or 1):
                 whole = self.sums(along[:, None], along, way)[:, 0] + 1e-300
                 yield way, self.sums(columns, along, way), whole

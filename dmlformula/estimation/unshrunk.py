@@ -78,7 +78,10 @@ class Unshrunk:
     ) -> None:
         """Add the leading components of some regressors, up to a share of the information."""
         new, turned = self.span.components(regressors, least)
-        costs = self.span.costs(new, self.along)
+        # Terms were chosen on these rows, and could also fit the clusters' own shocks.
+        costs = self.span.costs(
+            new, [self.along, np.ones(len(new))] if self.span.clusters else [self.along]
+        )
         fits = np.cumsum(costs) <= share
         self.span.add(regressors, turned[:, fits], new[:, fits], tracked)
         self.spent += costs[fits].sum()
@@ -88,7 +91,7 @@ class Unshrunk:
         if regressors.shape[1] > min(_MOST_LINES, share * len(regressors)):
             return False
         new, turned = self.span.components(regressors, _ROUNDING)
-        if (cost := self.span.costs(new, self.along).sum()) <= share:
+        if (cost := self.span.costs(new, [self.along]).sum()) <= share:
             self.span.add(regressors, turned, new)
             self.spent += cost
         return bool(cost <= share)

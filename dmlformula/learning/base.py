@@ -86,8 +86,12 @@ class Job:
         folds = Folds.from_blocks(np.zeros(len(parts), dtype=int), everything, everything, parts)
         targets = np.asfortranarray(targets.reshape(len(parts), -1), dtype=float)
         numbers = tuple(range(targets.shape[1]))
-        unnamed = {"names": ("target",) * len(numbers), "seeds": numbers, "slots": numbers}
-        return cls(targets, folds, **unnamed | details)
+        details = {
+            "names": ("target",) * len(numbers),
+            "seeds": numbers,
+            "slots": numbers,
+        } | details
+        return cls(targets, folds, **details)
 
     def alone(self) -> "Job":
         """The first fold by itself, without the threads and the work of the fit in progress."""
