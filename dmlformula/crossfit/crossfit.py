@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Mask
+from ..arrays import Floats, Mask, effective_size
 from ..data.design import Design
 from ..data.parts import Arms
 from ..errors import DataError, DMLWarning, IdentificationError, LearnerError, quoted
@@ -373,14 +373,14 @@ class CrossFit:
 
     def _losses(
         self, target: Floats, fitted: Floats, rows: Mask | None
-    ) -> tuple[float, float, int]:
-        """The mean squared error, the variance and the units, on the rows learned from."""
+    ) -> tuple[float, float, float]:
+        """The mean squared error, the variance and the effective units, on the rows learned from."""
         design, scored = self.design, slice(None) if rows is None else np.flatnonzero(rows)
         mean = Sample(None if design.weights is None else design.weights[scored]).mean
         target = target[scored]
         mse, variance = (float(mean((target - x) ** 2)) for x in (fitted[scored], mean(target)))
-        everyone = min(design.cluster_counts, default=design.n)
-        return mse, variance, everyone if rows is None else design.count_units(rows)
+        sizes = (effective_size(np.bincount(cluster[scored])) for cluster in design.clusters)
+        return mse, variance, min(sizes, default=len(target))
 
 
 def _check_probabilities(

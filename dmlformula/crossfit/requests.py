@@ -88,7 +88,7 @@ class Nuisance(NamedTuple):
     values: Floats
     mse: float
     variance: float
-    n_units: int
+    n_units: float
     members: list[Member]
     complaints: list[Complaint]
     within: Mask | None

@@ -90,8 +90,9 @@ def shared_offsets(
             for a, contrast in contrasts.items():
                 offsets[a][:, j] = assignment.signal(target, g, contrast) - kappas[a] * below
     if design.instruments:
-        shares = {z: np.full(design.n, taken[arms.rows(z)].mean()) for z in (0, 1)}
-        compliers = Assignment(arms.code, p).signal(taken, shares, Contrast({1: 1, 0: -1}))
+        shares = np.tile([taken[arms.rows(z)].mean() for z in (0, 1)], (design.n, 1))
+        uptake = regression.mended(design.d[:, 0], shares)
+        compliers = assignment.signal(taken, uptake, Contrast({1: 1, 0: -1}))
         _warn_if_weak(solve_linear(compliers), design, fit)
     fit.sample.inflation = np.mean(scales, axis=0)
     return offsets
