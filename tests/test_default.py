@@ -96,6 +96,37 @@ def test_many_small_controls_give_about_least_squares():
     assert ours.bse["d"] == pytest.approx(ols.bse["d"], rel=0.2)
 
 
+def test_controls_that_outnumber_the_clusters_are_still_adjusted_for():
+    rng, cluster = np.random.default_rng(2), np.arange(900) % 25
+    x = rng.standard_normal((150, 900)) + rng.standard_normal((150, 25))[:, cluster]
+    data = confounded(rng, x, x.sum(axis=0) / 17, x.sum(axis=0) / 17)
+    ours = dml.plr("y ~ d | .", data, cluster=cluster, n_rep=1)
+    ols = smf.ols("y ~ " + "+".join(data.columns[1:]), data).fit()
+    assert ours.params["d"] == pytest.approx(0.5, abs=2 * ols.bse["d"])
+
+
+def test_a_panel_with_many_small_controls_gives_about_the_within_estimate():
+    rng, (unit, time) = np.random.default_rng(2), np.divmod(np.arange(400), 8)
+    x = rng.standard_normal((110, 400))
+    data = confounded(rng, x, x.sum(axis=0) / 10, x.sum(axis=0) / 10)
+    formula = "y ~ C(unit) + C(time) + " + "+".join(data.columns[1:])
+    data = data.assign(unit=unit, time=time)
+    ours = dml.plpr("y ~ d | .", data, unit="unit", time="time", approach="cre", n_rep=1)
+    ols = smf.ols(formula, data).fit()
+    assert abs(ours.params["d"] - ols.params["d"]) < ols.bse["d"]
+
+
+@pytest.mark.parametrize("strength", [0.01, 1])
+def test_the_first_estimate_with_instruments_is_fullers(strength):
+    z, u, v = np.random.default_rng(0).standard_normal((3, 500))
+    d = strength * z + u + v
+    regression = Unshrunk(Span(np.ones(500), None, []), None, z)
+    (ours,) = regression.pilot(np.empty((500, 0)), d + u, d[:, None], 0 * d[:, None], z[:, None])
+    fitted = sm.OLS(d, sm.add_constant(z)).fit().fittedvalues
+    instrument = fitted + 4 / 500 * (d - fitted) - d.mean()
+    assert ours == pytest.approx(instrument @ (d + u) / (instrument @ d), rel=0.01)
+
+
 @settings(max_examples=5, deadline=None)
 @given(st.floats(-100, 100), st.sampled_from(["plr", "pliv", "irm", "iivm"]), st.booleans())
 def test_adding_an_effect_to_the_outcome_adds_it_to_the_estimate(effect, model, absorbs):

@@ -374,7 +374,7 @@ class CrossFit:
     def _losses(
         self, target: Floats, fitted: Floats, rows: Mask | None
     ) -> tuple[float, float, float]:
-        """The mean squared error, the variance and the effective units, on the rows learned from."""
+        """The mean squared error, the variance and the effective units of the rows learned from."""
         design, scored = self.design, slice(None) if rows is None else np.flatnonzero(rows)
         mean = Sample(None if design.weights is None else design.weights[scored]).mean
         target = target[scored]
