@@ -10,6 +10,7 @@ import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
+from sklearn.model_selection import KFold
 
 import dmlformula as dml
 from dmlformula.estimation.remaining_bias import bias_among
@@ -117,7 +118,7 @@ def test_a_panel_with_many_small_controls_gives_about_the_within_estimate():
 
 
 @pytest.mark.parametrize("strength", [0.01, 1])
-def test_the_first_estimate_with_instruments_is_fullers(strength):
+def test_the_first_estimate_with_instruments_is_of_the_k_class(strength):
     z, u, v = np.random.default_rng(0).standard_normal((3, 500))
     d = strength * z + u + v
     regression = Unshrunk(Span(np.ones(500), None, []), None, z)
@@ -258,6 +259,45 @@ def test_the_size_and_the_power_of_the_test_of_bias(columns, clustered):
     size, t, bias = np.array(found[1]).T
     assert np.mean(t > 2) > 0.7
     assert size.mean() == pytest.approx(bias.mean(), rel=0.2)
+
+
+def many_weak_controls(columns):
+    """No treatment has any effect."""
+    rng = np.random.default_rng(1)
+    x = rng.standard_normal((columns, 480))
+    index, noise = x.sum(axis=0) / np.sqrt(columns), rng.standard_normal((4, 480))
+    z = index + noise[0]
+    data = frame(x, y=2 * index + noise[1], z=z, d=z + noise[2], coin=noise[3])
+    return data, " + ".join(data.columns[4:])
+
+
+@pytest.mark.parametrize(("model", "treatments"), [(dml.irm, "I(z > 0)"), (dml.plr, "coin + z")])
+def test_a_bias_is_found_among_the_arms_and_in_a_second_treatment(model, treatments):
+    data, controls = many_weak_controls(260)
+    assert covers(model(f"y ~ {treatments} | {controls}", data, n_rep=1), 0)
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "side"),
+    [
+        (dml.pliv, "y ~ d | {} | I(-z)", "high"),
+        (dml.pliv, "y ~ I(-d) | {} | z", "low"),
+        (dml.irm, "y ~ I(z > -0.3) | {}", "high"),
+        (dml.irm, "y ~ I(z < -0.3) | {}", "low"),
+    ],
+)
+def test_the_warning_of_bias_names_the_right_side(model, formula, side):
+    data, controls = many_weak_controls(450)
+    with pytest.warns(dml.LearnerWarning, match=f"too {side}"):
+        estimate = model(formula.format(controls), data, n_rep=1).params.iloc[0]
+    assert (estimate > 0) == (side == "high")
+
+
+def test_pairs_of_training_and_test_rows_are_refused_as_folds():
+    data = dml.datasets.make_plr(101)
+    with pytest.raises(dml.OptionError, match="pass the splitter"):
+        dml.plr("y ~ d | .", data, folds=list(KFold(5).split(data)))
+    assert dml.plr("y ~ d | .", data, folds=KFold(5), learner="linear").nobs == 101
 
 
 def test_a_bias_that_cannot_be_removed_is_reported_with_its_size():

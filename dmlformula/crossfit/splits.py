@@ -179,6 +179,16 @@ def fold_columns(given: Any) -> list[Any]:
         return list(given)
     if isinstance(given, pd.DataFrame):
         return [column for _, column in given.items()]
+    if isinstance(given, list | tuple) and any(
+        not np.isscalar(part)
+        for item in given[:1]
+        if isinstance(item, list | tuple)
+        for part in item
+    ):
+        raise OptionError(
+            "`folds` takes a label for each row, and not pairs of training and test rows. Give "
+            "each row the fold that tests it, or pass the splitter, such as `KFold(5)`."
+        )
     return list(np.asarray(given).T) if np.ndim(given) == 2 else [given]
 
 

@@ -119,10 +119,15 @@ class ArmRegression:
             )
             learned = np.column_stack(fit.each(each))
         g = (y - effects[code] - target)[rows, None] + effects + learned[rows]
+        if not fit.is_default():
+            self.add_arms()
+            return g
+        terms = np.hstack([terms, terms_of(design, fit.nuisances[known:], rows)])
+        own = self._terms_by_arm(fit.nuisances[-1])
+        without_arms = self.last.trial(np.hstack([terms, own[0]]))
         self.add_arms()
-        if fit.is_default():
-            self._add_terms(terms, fit.nuisances[known:])
-            fit.warnings += self.last.check(y[rows] - self.own(g))
+        self._add_terms(terms, own)
+        fit.warnings += self.last.check(y[rows] - self.own(g), without_arms=without_arms)
         return g
 
     def add_arms(self) -> None:
@@ -131,15 +136,17 @@ class ArmRegression:
         self._add_by_arm(lambda arm: np.tile(self._dummies(arm), (len(self.rows), 1)), share=np.inf)
         self._arm_columns = slice(start, self.last.span.columns.shape[1])
 
-    def _add_terms(self, terms: Floats, learned: Sequence[Nuisance]) -> None:
-        design, rows = self.fit.design, self.rows
-        terms = np.hstack([terms, terms_of(design, learned, rows)])
-        pooled, own = learned[-1], np.empty((self.count, len(rows), 0))
-        if pooled.by_arm is not None and pooled.terms is not None:
-            own = pooled.terms(in_every_arm(design.controls(self.view).take(rows), self.count))
-            own = own.reshape(self.count, len(rows), own.shape[1])
+    def _terms_by_arm(self, pooled: Nuisance) -> Floats:
+        """``(arms, rows, terms)``: those of a model for all arms, if every row were in each."""
+        if pooled.by_arm is None or pooled.terms is None:
+            return np.empty((self.count, len(self.rows), 0))
+        x = self.fit.design.controls(self.view).take(self.rows)
+        own = pooled.terms(in_every_arm(x, self.count))
+        return own.reshape(self.count, len(self.rows), own.shape[1])
+
+    def _add_terms(self, terms: Floats, own: Floats) -> None:
         self._by_arm.append(own.__getitem__)
-        observed = own[self.code, np.arange(len(rows))]
+        observed = own[self.code, np.arange(len(self.rows))]
         self.last.add_terms(np.hstack([terms, observed]), tracked=own.shape[2])
         # An effect that varies with the propensity is the kind that biases an average.
         log_odds = np.log(self.p[:, 1:].clip(1e-3) / self.p[:, :1].clip(1e-3))

@@ -40,7 +40,9 @@ def partialled_out(design: Design, fit: CrossFit) -> list[Floats]:
     if not fit.is_default():
         return residuals(fit, outcome, *others)
     assigned = residuals(fit, *others)
-    v, last = assigned[0], Unshrunk.on(design, assigned[-1][:, 0])
+    v, w = assigned[0], assigned[-1]
+    along, *further = (w @ np.linalg.lstsq(w, v, rcond=None)[0] if design.instruments else v).T
+    last = Unshrunk.on(design, along)
     last.add_controls()
     terms = terms_of(design, fit.nuisances)
     expected = np.hstack([r.target - left for r, left in zip(others, assigned, strict=True)])
@@ -50,7 +52,7 @@ def partialled_out(design: Design, fit: CrossFit) -> list[Floats]:
     target, known = design.y - design.d @ effect, len(fit.nuisances)
     (left,) = residuals(fit, mean_of("outcome", target, name="g(X)", meanings=[Meaning("g")]))
     last.add_terms(np.hstack([terms, terms_of(design, fit.nuisances[known:])]))
-    fit.warnings += last.check(left)
+    fit.warnings += last.check(left, further)
     fit.show(outcome, design.y - left - v @ effect)
     left, *assigned = map(last.span.left, (left, *assigned))
     fit.sample.inflation = last.inflation(left, list(assigned[-1].T))

@@ -31,7 +31,7 @@ _LINES, _TERMS, _ALL = 0.5, 0.1, 0.75
 _LEAST_SIGNAL = 0.1
 _ROUNDING = 1e-10
 _FULLER = 4.0
-_MOST_LINES, _MOST_MULTIPLIED = 2_000, 20
+_MOST_LINES, _MOST_MULTIPLIED, _MOST_TESTED = 2_000, 20, 4
 # The t statistics of a bias from which it is removed, and from which it is warned of if it stays.
 _REMOVED, _WARNED = 2.0, 3.0
 # A residual near zero cannot show its unit's noise, however far it is scaled up.
@@ -51,12 +51,16 @@ class Unshrunk:
         information on the effect.
     is_series : bool
         Residuals that persist are fitted more closely than HC2 allows for, so all count as in HC3.
+    sign : float
+        Whether confounding along it raises the estimate (1) or lowers it (−1); 0 if that differs
+        between the parameters.
     """
 
     span: Span
     x: Controls
     along: Floats
     is_series: bool = False
+    sign: float = 0.0
     spent: float = 0.0
     _lines: int = 0
 
@@ -67,7 +71,9 @@ class Unshrunk:
         if lags:
             clusters = (np.arange(design.n) // (lags + 1),)
         x = design.controls(ONCE) if design.has_view(ONCE) else design.x
-        return cls(Span(design.row_weights, design.effects, clusters), x, along, bool(lags))
+        span = Span(design.row_weights, design.effects, clusters)
+        sign = np.sign(along @ span.left(design.d[:, 0])) if len(design.treatments) == 1 else 0.0
+        return cls(span, x, along, bool(lags), sign)
 
     def add(
         self,
@@ -106,16 +112,21 @@ class Unshrunk:
         """Add what the learners used, each scaled by its likely effect over the noise."""
         self.add(terms, _LEAST_SIGNAL, tracked=tracked)
 
+    def trial(self, terms: Floats) -> "Unshrunk":
+        """A copy with some terms added."""
+        other = replace(self, span=copy(self.span))
+        other.add_terms(terms)
+        return other
+
     def pilot(
         self, terms: Floats, y: Floats, d: Floats, expected: Floats, z: Floats | None = None
     ) -> Floats:
         """A first estimate: the coefficients on d, beside some predictions and terms.
 
-        With instruments it is Fuller's (1977) estimator, which is two-stage least squares where
-        they are strong and, unlike that, stays bounded where they are weak.
+        With instruments it is the k-class estimator with k just under one, as in Fuller (1977):
+        two-stage least squares where they are strong, and still bounded where they are weak.
         """
-        trial, count = replace(self, span=copy(self.span)), d.shape[1]
-        trial.add_terms(terms)
+        trial, count = self.trial(terms), d.shape[1]
         trial.add(standardised(expected), share=np.inf)
         roots = np.sqrt(self.span.weights)[:, None]
         scale = np.linalg.norm(d - d.mean(axis=0), axis=0) + 1e-300
@@ -128,27 +139,46 @@ class Unshrunk:
             own, left = (np.vstack([basis.T @ x, np.sqrt(share) * x]) for x in (own, left))
         return pinv(own, atol=1e-7) @ left[:, 0] / scale
 
-    def check(self, resid: Floats) -> Iterator[DMLWarning]:
-        """Look for confounding among further regressors, and add those that show it or warn."""
+    def check(
+        self, resid: Floats, others: Sequence[Floats] = (), without_arms: "Unshrunk | None" = None
+    ) -> Iterator[DMLWarning]:
+        """Look for confounding among further regressors, and add those that show it or warn.
+
+        ``others`` are the like of ``along`` for further treatments. Regressors that are free of the
+        treatment could show no confounding, so a regression that holds the arms is tested on a copy
+        ``without_arms``.
+        """
         if len(self.along) > MOST_ROWS:
             return
+        tested = without_arms or self
         for words, regressors in self._further(resid):
-            left, along, w = self.span.left(resid), self.span.left(self.along), self.span.weights
-            left = left - along * (w @ (along * left)) / (w @ along**2 + 1e-300)
-            size, t = bias_among(self.span, regressors, along, left)
-            if abs(t) <= _REMOVED or self._add_whole(regressors, _ALL - self.spent):
+            found = (
+                bias_among(tested.span, regressors, *tested._apart(along, resid))
+                for along in [self.along, *others[:_MOST_TESTED]]
+            )
+            size, t = max(found, key=lambda bias: abs(bias[1]))
+            if abs(t) <= _REMOVED:
+                continue
+            if self._add_whole(regressors, _ALL - self.spent):
+                if without_arms is not None:
+                    without_arms.add(regressors, share=np.inf)
                 continue
             # Both residuals lack what the regression took, which makes t too large by this much.
             kept = (1 - self.spent) ** (2 if self.is_series else 1)
             if abs(t) * kept > _WARNED and abs(size) > 1:
-                side = "high" if size > 0 else "low"
+                side = {1: "too high", -1: "too low", 0: "off"}[np.sign(size * self.sign)]
                 yield LearnerWarning(
-                    f"Bias may remain: the estimate is probably too {side}, "
+                    f"Bias may remain: the estimate is probably {side}, "
                     f"by about {abs(size):.1f} standard errors. The learners leave confounding in "
                     f"{words}, which are too many for these rows to adjust for in full. Use fewer "
                     "controls, or write among them any index or transform that you know to matter."
                 )
                 return
+
+    def _apart(self, along: Floats, resid: Floats) -> tuple[Floats, Floats]:
+        """What the regression leaves of both, the second also free of the first."""
+        along, left, w = self.span.left(along), self.span.left(resid), self.span.weights
+        return along, left - along * (w @ (along * left)) / (w @ along**2 + 1e-300)
 
     def inflation(
         self, resid: Floats, loadings: Sequence[Floats], means: slice = slice(0)

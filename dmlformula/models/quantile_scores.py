@@ -79,6 +79,8 @@ def shared_offsets(
             ]
         for label, target, contrasts in tasks:
             regression = ArmRegression.on_all_rows(fit, arms.code, p, earlier)
+            # The targets are shares below a quantile, whose bias is not the quantile's own.
+            regression.last.sign = 0.0
             assignment = Assignment(arms.code, p, regression)
             g = regression.mended(target, regression.learn(label, arms.name, arms.labels, target))
             scales.append(
