@@ -11,6 +11,7 @@ nav:
   - models.md
   - learners.md
   - results.md
+  - who-gains.md
   - inputs.md
   - methods.md
   - coming-from.md

@@ -29,7 +29,7 @@ from .learning.network import NeuralNet
 from .learning.registry import learners, register_learner
 from .learning.simple import Known, Mean
 from .learning.smooth import KernelRidge
-from .learning.trees import Boosting, Forest, Tree
+from .learning.trees import Boosting, CausalForest, Forest, Tree
 from .models.compare import compare
 from .models.custom import estimate
 from .models.did.results import AggregateResults, DiDResults
@@ -42,7 +42,9 @@ from .models.plr import plr
 from .models.qte import qte
 from .report.tables import Table, table
 from .results.comparison import Comparison
+from .results.individual import IndividualEffects
 from .results.instrumented import IVResults
+from .results.policy import Policy
 from .results.results import ConditionalResults, Results, load
 from .results.sensitivity import Sensitivity
 
@@ -52,6 +54,7 @@ __all__ = [
     "AggregateResults",
     "Best",
     "Boosting",
+    "CausalForest",
     "ClusterWarning",
     "Comparison",
     "ConditionalResults",
@@ -68,6 +71,7 @@ __all__ = [
     "FormulaError",
     "IVResults",
     "IdentificationError",
+    "IndividualEffects",
     "Job",
     "KernelRidge",
     "Known",
@@ -80,6 +84,7 @@ __all__ = [
     "NeuralNet",
     "OptionError",
     "OverlapWarning",
+    "Policy",
     "QuadraticLasso",
     "RLasso",
     "Results",

@@ -34,6 +34,9 @@ CLAIMS = {
     "tutorial.md": lambda v, _: all(
         near(v[name], paper, 1) for name, paper in (("plr", 9247), ("ate", 8105), ("late", 11764))
     ),
+    "who-gains.md": lambda v, _: (
+        abs(v["found"].effects.mean() - 8105) < 2000 and v["rule"].params["over nobody"] > 0
+    ),
 }
 
 

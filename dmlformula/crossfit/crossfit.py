@@ -76,7 +76,7 @@ class CrossFit:
     options: Options
     rep: int
     store: Store
-    _pool: Workers
+    pool: Workers
     shared: SharedWork | None = None
     nuisances: list[Nuisance] = field(default_factory=list)
     overlaps: list[Overlap] = field(default_factory=list)
@@ -124,7 +124,7 @@ class CrossFit:
                 )
                 role = request.role if self.shared and self.shared.by_role else None
                 jobs.setdefault((self._learner(request.role), role, *shares), []).append(column)
-        self._pool.map(self._learn, jobs.values())
+        self.pool.map(self._learn, jobs.values())
         found = [self.store.nuisances[column.position, column.name] for column in columns]
         self._asked += len(found)
         self.nuisances += found
@@ -323,7 +323,7 @@ class CrossFit:
                 values[job.folds.test_rows(fold)] = piece
             return predicted
 
-        passes = self._pool.map(run, [None] if request.by_fold is None else range(len(folds)))
+        passes = self.pool.map(run, [None] if request.by_fold is None else range(len(folds)))
         if request.kind == "probability":
             _check_probabilities(learner, columns, values, rows)
             np.clip(values, 0.0, 1.0, out=values)
@@ -360,7 +360,7 @@ class CrossFit:
             design.weights,
             names,
             seeds,
-            self._pool,
+            self.pool,
             slots,
             clusters=design.clusters[0] if design.clusters else None,
             written=design.variables.written,

@@ -1,6 +1,7 @@
 """From a call to a ``Design``."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -83,7 +84,9 @@ def build_design(call: Call, needs: Requirements) -> Design:
         instruments=z.names,
         source=source,
         rows=kept,
-        variables=_variables(reading, term_of, d.products | z.products),
+        variables=replace(
+            _variables(reading, term_of, d.products | z.products), control_terms=tuple(seen[0])
+        ),
         index=RowIndex(panel, None if stand_in is None else stand_in[kept] == kept),
         account=Account(int(len(source) - usable.sum()), notes=notes),
         arms=d.arms,

@@ -6,6 +6,7 @@ import pandas as pd
 
 from ..arrays import Ints, Mask
 from ..errors import DMLWarning
+from ..formula.parser import Term
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Variables:
     clusters: tuple[str, ...]
     index: dict[str, str]
     """The names of the unit and the time."""
+    control_terms: tuple[Term, ...] = ()
+    """The terms of the formula's controls that the learners see."""
     slips: dict[str, Ints] = field(default_factory=dict)
     """For each variable with far cells that the learners do not take as they stand, their rows."""
 

@@ -82,6 +82,8 @@ class Estimate:
         The outcome's held-out residual.
     representer : callable or None
         Called only for a sensitivity analysis, as it may need a further nuisance.
+    arm_models : callable or None
+        Gives ``(n, arms)`` propensities and mean outcomes, and may learn a further nuisance too.
     added_covariance : ndarray or 0
         Covariance that the influence values cannot show, such as that of a group of one unit.
     outcome_slopes : callable or None
@@ -101,6 +103,7 @@ class Estimate:
     moments: tuple[Moment, ...] = ()
     resid: Floats | None = None
     representer: Callable[[], Representer] | None = None
+    arm_models: Callable[[], tuple[Floats, Floats]] | None = None
     added_covariance: Any = 0.0
     outcome_slopes: Callable[[], Sequence[Any]] | None = None
     joint: Borrowed | None = None

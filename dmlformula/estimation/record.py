@@ -69,6 +69,34 @@ class Method:
     clipping: Clipping | None = None
 
 
+class Branch(NamedTuple):
+    """A node of a treatment rule: a split with two children, or a leaf.
+
+    A row goes to the first child if its variable is at most ``threshold``, or among the first of
+    the two lists of ``levels``.
+    """
+
+    arm: int
+    share: float
+    """Of the rows, by their weights."""
+    gain: float
+    """The mean effect in these rows, less the cost, of the best treatment; in the sample."""
+    children: Sequence[int] = ()
+    variable: str = ""
+    """The factor of a formula that is split on."""
+    name: str = ""
+    threshold: float = 0.0
+    levels: Sequence[Sequence[Any]] = ()
+
+
+class Rule(NamedTuple):
+    """A tree that assigns one of a treatment's arms. Its root comes first."""
+
+    treatment: str
+    arms: Sequence[str]
+    nodes: Sequence[Branch]
+
+
 class Positions(NamedTuple):
     """Where the parameters lie, with one value in each list for each of them."""
 
@@ -97,7 +125,7 @@ class Record:
         The clusters less one, which no degrees of freedom exceed; without clusters, infinite.
     first_stages : list
         For an instrumental-variable model, one for each split.
-    kind : {"estimates", "instrumented", "curve", "cells", "averages"}
+    kind : {"estimates", "instrumented", "curve", "cells", "averages", "rule"}
         Which class of results holds it. Averages of group-time effects have an ``overall``.
     saved_lines : dict
         Lines of the summary that a file in an older format holds only as text.
@@ -139,6 +167,7 @@ class Record:
     noise: Noise | None = None
     joint: Joint | None = None
     saved_lines: dict[str, str] = field(default_factory=dict)
+    rule: Rule | None = None
 
     def select(self, which: slice) -> "Record":
         """The record of some of the parameters."""

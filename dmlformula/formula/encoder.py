@@ -66,7 +66,7 @@ class Encoder:
 
     def __call__(self, source: Source) -> tuple[Matrix, Mask]:
         """The columns on the rows that have all their variables, and which rows those are."""
-        if label := self._depends_on_other_rows:
+        if label := self.depends_on_other_rows:
             raise DataError(
                 f"`{label}` cannot be carried to new data, as it depends on the whole sample, "
                 "like `x - x.mean()` and `pd.qcut`; `center`, `scale`, `bs` and `cr` remember what "
@@ -99,7 +99,7 @@ class Encoder:
         return terms
 
     @cached_property
-    def _depends_on_other_rows(self) -> str | None:
+    def depends_on_other_rows(self) -> str | None:
         """A factor that changes when it is evaluated on the low or the high rows alone."""
         for label, expression in self._resolved(Source(self.sample)).expressions.items():
             fitted = self._fitted[label]

@@ -135,6 +135,10 @@ class Adapter(PerFit):
     def label(self) -> str:
         return type(estimators.innermost(self.estimator)).__name__
 
+    @property
+    def takes_weights(self) -> bool:
+        return not estimators.why_no_weights(self.estimator)
+
     def matrix(self, x: Controls, dense: bool) -> Any:
         matrix = super().matrix(x, dense)
         # A column transformer may pick controls by name; other estimators may refuse our names.

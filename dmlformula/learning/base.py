@@ -120,6 +120,11 @@ class Learner(ABC):
     """Whether it scales each control by its spread, which one far value can swamp."""
 
     @property
+    def takes_weights(self) -> bool:
+        """Whether it can weigh the rows."""
+        return True
+
+    @property
     def label(self) -> str:
         """The name in summaries: the registered one, with any settings that are not defaults."""
         fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()

@@ -119,10 +119,10 @@ class _ByCluster:
 
 def accept_weights(model: Any) -> None:
     """Have ``sample_weight`` reach every model inside, and every search's scores."""
-    if reason := _why_no_weights(model):
+    if reason := why_no_weights(model):
         raise LearnerError(f"it cannot take `weights`, as {reason} has no `sample_weight`.")
     for part in list(parts(model)):
-        if hasattr(part, "steps") and not _why_no_weights(part):
+        if hasattr(part, "steps") and not why_no_weights(part):
             part.__class__ = _weighted_pipeline(part.__class__)
 
 
@@ -137,10 +137,10 @@ def _weighted_pipeline(pipeline: Any) -> Any:
     return WeightedPipeline
 
 
-def _why_no_weights(model: Any) -> str:
+def why_no_weights(model: Any) -> str:
     """The first part that weights could not reach, if any."""
     if hasattr(model, "steps"):
-        return _why_no_weights(model.steps[-1][1])
+        return why_no_weights(model.steps[-1][1])
     settings = _settings(model)
     if inspect.isfunction(settings.get("scoring")) and not _has_weights(settings["scoring"]):
         return "its `scoring`"
@@ -149,7 +149,7 @@ def _why_no_weights(model: Any) -> str:
     # Searches, ensembles and transformed targets pass their further arguments on.
     members = [x for x in parts(model) if x is not model and hasattr(x, "predict")]
     if members and settings.keys() & {"refit", "estimators", "regressor"}:
-        return next(filter(None, map(_why_no_weights, members)), "")
+        return next(filter(None, map(why_no_weights, members)), "")
     return f"`{type(model).__name__}.fit`"
 
 

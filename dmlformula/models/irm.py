@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from ..arrays import Floats
 from ..crossfit.crossfit import CrossFit
 from ..data.design import Design
 from ..data.parts import Arms
@@ -43,9 +44,12 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
         for x in targets
     ]
 
-    def representer() -> Representer:
+    def every_model() -> list[Floats]:
         outcome = partial(mean_in_arm, "outcome", design.outcome, y, arms)
-        resid = assignment.residual(y, {a: g[a] if a in g else fit(outcome(a)) for a in every})
+        return [g[a] if a in g else fit(outcome(a)) for a in every]
+
+    def representer() -> Representer:
+        resid = assignment.residual(y, dict(enumerate(every_model())))
         alphas, functionals = [], []
         for contrast, among in targets:
             member, chance = (1, 1) if among is None else (arms.rows(among), p[:, among])
@@ -61,6 +65,7 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
         *names,
         resid=resid,
         representer=representer,
+        arm_models=lambda: (p, np.column_stack(every_model())),
         outcome_slopes=lambda: [assignment.weights(x) for x in targets],
     )
 
@@ -92,7 +97,10 @@ def overlap_effects(design: Design, fit: CrossFit) -> Estimate:
         )
 
     return Estimate.stack(estimates).named(
-        resid=resid, representer=representer, outcome_slopes=lambda: [1.0] * len(estimates)
+        resid=resid,
+        representer=representer,
+        arm_models=lambda: (p, np.column_stack([g[a] for a in range(len(arms))])),
+        outcome_slopes=lambda: [1.0] * len(estimates),
     )
 
 

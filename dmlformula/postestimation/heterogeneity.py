@@ -42,12 +42,9 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
             "cannot do. Give the treatments as `d + d:moderator`, with the moderator among the "
             "controls and a column of `Known` values for each."
         )
-    if by.outside and predicts_assignment(by.columns, *run.replay(0), run.dependence):
-        found.append(_not_a_control(run, by))
-        # Under fixed effects there is a refit in any case.
-        if effects is None and run.can_refit:
-            run = run.on(with_moderators(by, run.design))
-            record = _refitted(record, run)
+    # Under fixed effects there is a refit in any case.
+    record, run, confounded = controlling_for(record, run, by, refit=effects is None)
+    found += confounded
     if by.groups is not None and (strengths := _first_stages(run, by)):
         shown = "; ".join(f"{f:,.1f}" for f in strengths.values())
         notes.append(f"First-stage F by group: {shown}.")
@@ -76,6 +73,19 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
         notes=notes,
         positions=Positions(blocks=[j for j in range(len(record.names)) for _ in by.names]),
     )
+
+
+def controlling_for(
+    record: Record, run: Run, by: Moderators, refit: bool = True
+) -> tuple[Record, Run, list[DMLWarning]]:
+    """The fit or, if moderators that are no controls predict the treatment, a refit with them."""
+    if not by.outside or not predicts_assignment(by.columns, *run.replay(0), run.dependence):
+        return record, run, []
+    warning = _not_a_control(run, by)
+    if refit and run.can_refit:
+        run = run.on(with_moderators(by, run.design))
+        record = _refitted(record, run)
+    return record, run, [warning]
 
 
 def _refitted(record: Record, run: Run) -> Record:

@@ -200,3 +200,46 @@ def contours(
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.set_title(_text(title), fontsize=11)
     return ax
+
+
+def tree(
+    lines: Sequence[tuple[int, float, float, str]], boxes: Sequence[tuple[int, str, int]], ax: Any
+) -> Any:
+    """Labelled lines (depth, from, to, text), and a box (depth, text, colour) on each height."""
+    deepest = max(depth for depth, _, _ in boxes)
+    ax = _axes(ax, size=(2.0 + 2.2 * deepest, 0.5 + 0.8 * len(boxes)))
+    for depth, start, end, text in lines:
+        ax.plot([depth, depth, depth + 1], [start, end, end], color=GREY, linewidth=1)
+        ax.annotate(_text(text), (depth, end), (5, 4), textcoords="offset points")
+    for height, (depth, text, arm) in enumerate(boxes):
+        colour = (GREY, BLUE, ORANGE)[arm] if arm < 3 else f"C{arm - 1}"
+        style = {"boxstyle": "round,pad=0.4", "facecolor": colour, "linewidth": 0}
+        ax.text(depth, height, _text(text), color="white", va="center", bbox=style)
+    ax.set(xlim=(-0.05, deepest + 0.7), ylim=(len(boxes) - 0.5, -0.6))
+    ax.set_axis_off()
+    return ax
+
+
+def shares(values: pd.Series, label: str, ax: Any) -> Any:
+    """A bar for each of some shares."""
+    ax = _axes(ax, label, size=(6.0, 1.2 + 0.3 * len(values)))
+    ax.barh(_rows(ax, list(values.index)), values, color=BLUE, height=0.6)
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return ax
+
+
+def scatter(x: Floats, y: Floats, xlabel: str, ylabel: str, ax: Any) -> Any:
+    """A faint point for each row."""
+    ax = _axes(ax, xlabel, ylabel)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.plot(x, y, ".", color=BLUE, alpha=min(1, 20 / np.sqrt(len(x))), markeredgewidth=0)
+    return ax
+
+
+def targeting(curve: pd.Series, label: str, ax: Any) -> Any:
+    """A gain along the share of the rows that is treated."""
+    ax = _axes(ax, "Share of the rows, from the greatest predicted effect down", label)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.plot(curve.index, curve, color=BLUE)
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return ax

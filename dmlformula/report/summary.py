@@ -14,6 +14,7 @@ from statsmodels.iolib.table import SimpleTable
 from ..estimation.record import Diagnostic, Record
 from .head import head_lines, shown_count
 from .markup import Grid, Report, formatter
+from .rules import rule_grid
 
 LISTED_NUISANCES = 8
 
@@ -69,6 +70,8 @@ class Summary(statsmodels_summary.Summary):
 def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Summary:
     """Lay out a fit, given its table of coefficients."""
     grids = [Grid([], list(head_lines(record, alpha).items()), stubs=2)]
+    if record.rule is not None:
+        grids.append(rule_grid(record.rule, record.se.max()))
     grids.append(_coefficients(table, [shown_count(df) for df in record.df_params]))
     if record.diagnostics and record.method.splits.kind != "none":
         grids.append(_nuisances(record.diagnostics))

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,13 +14,21 @@ from ..postestimation.balance import balance_table, contrast
 from ..postestimation.basis import find_basis
 from ..postestimation.curve import Curve
 from ..postestimation.groups import find_groups
-from ..postestimation.heterogeneity import moderated
+from ..postestimation.heterogeneity import controlling_for, moderated
+from ..postestimation.individual.effects import Effects, effect_learner
+from ..postestimation.individual.features import find_features
+from ..postestimation.individual.policy import evaluate_rule, learn_policy
+from ..postestimation.individual.splits import check_model, treatment_of, with_folds
 from ..postestimation.sensitivity import analyse
 from ..report.markup import confidence
-from ..runtime.caller import caller_scope
+from ..runtime.caller import caller_scope, warn_caller
 from . import storage
 from .estimates import Estimates
 from .sensitivity import Sensitivity
+
+if TYPE_CHECKING:
+    from .individual import IndividualEffects
+    from .policy import Policy
 
 _FAMILIES: dict[str, type["Results"]] = {}
 
@@ -122,6 +130,92 @@ class Results(Estimates):
         record, derived = moderated(self._record, run, columns)
         curve = Curve(record, encoder, tuple(self._record.names))
         return ConditionalResults(replace(record, kind="curve"), derived, curve)
+
+    def iate(
+        self, by: Any = None, learner: Any = "auto", parameter: str | None = None
+    ) -> "IndividualEffects":
+        """Each row's own effect, learned freely from some variables.
+
+        Parameters
+        ----------
+        by : str or list of str, default the controls
+            The terms of a formula.
+        learner : str, learner or scikit-learn regressor
+            The default is a stack that shrinks to a constant where the effects do not differ.
+            ``"causal-forest"`` and ``CausalForest`` also give pointwise intervals.
+        parameter : str
+            Which treatment or arm, where the fit has several.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> fit = dml.irm("y ~ d | .", dml.datasets.make_irm(4000), learner="lasso", n_rep=1)
+        >>> fit.iate().importance.index[0]
+        'x1'
+        """
+        from .individual import IndividualEffects
+
+        run = self._rows("iate", own=True)
+        check_model(self._record, run, "iate")
+        position = treatment_of(run.design, parameter)
+        learner = effect_learner(learner, run.design.n)
+        features = find_features(run.design, by, caller_scope())
+        record, run, found = controlling_for(self._record, run, features.by)
+        warn_caller(found := [*features.by.warnings, *found])
+        record = replace(record, warnings=[*record.warnings, *map(str, found)])
+        return IndividualEffects(record, Effects(with_folds(run), features, learner, position))
+
+    def policy(
+        self, by: Any = None, depth: int = 2, cost: Any = 0, budget: float | None = None
+    ) -> "Policy":
+        """The tree that assigns a discrete treatment so as to raise the mean outcome most.
+
+        Parameters
+        ----------
+        by : str or list of str, default the variables of the controls
+            What the rule may depend on.
+        depth : int
+            From 1 to 6. The search is exact up to 2, and looks two splits ahead beyond that.
+        cost : float, str or dict
+            Of treating one row, in the outcome's units: a number, a column, or a dict of those
+            with an entry for each level but the reference.
+        budget : float, optional
+            The greatest share of the rows that may be treated.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> fit = dml.irm("y ~ d | .", dml.datasets.make_irm(), learner="lasso", n_rep=1)
+        >>> list(fit.policy("x1 + x2", cost=0.5).value.params.index)
+        ['over nobody', 'over everybody']
+        """
+        from .policy import Policy
+
+        run, options = (
+            self._rows("policy", own=True),
+            {"depth": depth, "cost": cost, "budget": budget},
+        )
+        return Policy(*learn_policy(self._record, run, by, caller_scope(), options))
+
+    def evaluate(self, rule: Any, cost: Any = 0) -> "Results":
+        """The gain from a rule that was fixed beforehand, over treating nobody and everybody.
+
+        Parameters
+        ----------
+        rule : str or array
+            A condition such as ``"age > 40"``, or each row's level of the treatment.
+        cost : float, str or dict
+            As for ``policy``.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> fit = dml.irm("y ~ d | .", dml.datasets.make_irm(), learner="lasso")
+        >>> bool(fit.evaluate("x1 > 0").params["over nobody"] > 0)
+        True
+        """
+        run = self._rows("evaluate", own=True)
+        return Results(*evaluate_rule(self._record, run, rule, caller_scope(), cost))
 
     def sensitivity(
         self,

@@ -14,7 +14,16 @@ import numpy as np
 
 from ..crossfit.splits import SplitPlan
 from ..errors import DataError
-from ..estimation.record import Clipping, Diagnostic, Estimand, Method, Positions, Record
+from ..estimation.record import (
+    Branch,
+    Clipping,
+    Diagnostic,
+    Estimand,
+    Method,
+    Positions,
+    Record,
+    Rule,
+)
 from ..inference.degrees_of_freedom import Joint, Noise
 from ..inference.instruments import Instruments
 
@@ -103,6 +112,9 @@ def _record(body: dict[str, Any]) -> Record:
     body["positions"] = Positions(*body["positions"])
     if body["overall"]:
         body["overall"] = _record(body["overall"])
+    if body.get("rule"):
+        treatment, arms, nodes = body["rule"]
+        body["rule"] = Rule(treatment, arms, [Branch(*node) for node in nodes])
     for name, kind in (("noise", Noise), ("joint", Joint)):
         if body.get(name):
             body[name] = kind(*map(_numbers, body[name]))

@@ -67,6 +67,9 @@ class Workers:
         self._local = threading.local()
         self._started = self._closed = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workers, ()
+
     def __enter__(self) -> "Workers":
         self._threads = [
             threading.Thread(target=self._serve, name="dmlformula", daemon=True)

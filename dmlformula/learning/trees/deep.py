@@ -56,7 +56,7 @@ class Grown(NamedTuple):
         return KeptTree(self.splits[: len(means)].copy(), means)
 
 
-class _Growth(NamedTuple):
+class Growth(NamedTuple):
     """What the kernel keeps between its calls."""
 
     random: Ints
@@ -69,7 +69,7 @@ class _Growth(NamedTuple):
     splits: Ints
 
 
-class _Scratch(NamedTuple):
+class Scratch(NamedTuple):
     """Room for one node's work."""
 
     spare: Ints
@@ -78,11 +78,13 @@ class _Scratch(NamedTuple):
     marks: Ints
 
 
-def grow_trees(bins: Bins, sample: BinnedRows, limits: Limits, trees: int, seed: int) -> Grown:
-    """Grow some trees on a sample."""
+def workspace(
+    sample: BinnedRows, limits: Limits, trees: int, seed: int, keep: bool
+) -> tuple[Growth, Scratch]:
+    """The memory in which some trees grow, one after another."""
     n, (n_all, p) = len(sample.target), sample.codes.shape
     most_leaves = max(1, min(n, limits.draws or n) // limits.min_leaf)
-    growth = _Growth(
+    growth = Growth(
         random=np.array([seed], dtype=np.uint64),
         progress=np.array([trees, 0, 0], dtype=np.int64),
         nodes=np.empty((2 * most_leaves, CHILD + 1), dtype=np.int64),
@@ -90,15 +92,21 @@ def grow_trees(bins: Bins, sample: BinnedRows, limits: Limits, trees: int, seed:
         order=np.arange(p, dtype=np.int64),
         rows=np.arange(n_all, dtype=np.uint32),
         pairs=np.empty((n, 2), dtype=np.int64),
-        splits=KeptTree.blank(2 * most_leaves if sample.keeps_trees else 0).splits,
+        splits=KeptTree.blank(2 * most_leaves if keep else 0).splits,
     )
-    scratch = _Scratch(
+    scratch = Scratch(
         spare=np.empty(n_all, dtype=np.uint32),
         gathered=np.empty((n, 2), dtype=np.int64),
         words=np.zeros((3, 2 * MAX_BINS), dtype=np.int64),
         marks=np.zeros((4, MAX_BINS), dtype=np.uint8),
     )
-    sums, progress = np.zeros(n_all), growth.progress
+    return growth, scratch
+
+
+def grow_trees(bins: Bins, sample: BinnedRows, limits: Limits, trees: int, seed: int) -> Grown:
+    """Grow some trees on a sample."""
+    growth, scratch = workspace(sample, limits, trees, seed, sample.keeps_trees)
+    n, sums, progress = len(sample.target), np.zeros(len(sample.codes)), growth.progress
     while progress[_TREES_LEFT] or progress[_WAITING]:
         stop_if_cancelled()
         _grow(sample.for_kernel(bins, sample.weight), limits, growth, scratch, sums)
@@ -191,10 +199,28 @@ def _set_node(node: Ints, fields: tuple[int, ...]) -> None:
     node[CHILD] = 0
 
 
+@inner
+def grow_on_listed(
+    data: KernelRows, limits: Limits, growth: Growth, scratch: Scratch, sums: Floats, ends: Any
+) -> Any:
+    """Grow one tree on ``growth.rows[: ends[0]]``, and send the rows up to ``ends[1]`` down it.
+
+    ``growth.pairs`` must hold every training row's pair. Returns the number of nodes.
+    """
+    total = mass = 0
+    for i in range(ends[0]):
+        total += growth.pairs[growth.rows[i], 0]
+        mass += growth.pairs[growth.rows[i], 1]
+    _set_node(growth.nodes[0], (0, ends[0], ends[1], total, mass, 0, 0))
+    growth.progress[_TREES_LEFT], growth.progress[_WAITING], growth.progress[_NODES] = 0, 1, 1
+    growth.waiting[0] = 0
+    while growth.progress[_WAITING]:
+        _grow(data, limits, growth, scratch, sums)
+    return growth.progress[_NODES]
+
+
 @entry
-def _grow(
-    data: KernelRows, limits: Limits, growth: _Growth, scratch: _Scratch, sums: Floats
-) -> None:
+def _grow(data: KernelRows, limits: Limits, growth: Growth, scratch: Scratch, sums: Floats) -> None:
     """Split nodes until the trees are done or it is time to return to Python."""
     codes, columns, start, nominal, target, weight = data
     min_leaf, min_split, max_depth, features, draws = limits

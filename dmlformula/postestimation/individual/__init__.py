@@ -1,0 +1,1 @@
+"""Who gains, and whom to treat: individual effects, their tests, and treatment rules."""
