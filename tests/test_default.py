@@ -261,6 +261,16 @@ def test_the_size_and_the_power_of_the_test_of_bias(columns, clustered):
     assert size.mean() == pytest.approx(bias.mean(), rel=0.2)
 
 
+def test_a_row_of_high_leverage_does_not_widen_a_curve_elsewhere():
+    formula = "net_tfa ~ e401 | age + inc + educ + fsize + marr + twoearn + db + pira + hown"
+    data, at = dml.datasets.load_401k(), {"inc": [20_000, 40_000]}
+    corrected, plain = (
+        dml.irm(formula, data, n_rep=1, small_sample=x).cate("bs(inc, df=4)").predict(at).se
+        for x in (True, False)
+    )
+    assert (corrected / plain).between(1, 1.5).all()
+
+
 def many_weak_controls(columns):
     """No treatment has any effect."""
     rng = np.random.default_rng(1)

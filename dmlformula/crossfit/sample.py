@@ -26,6 +26,8 @@ class Sample:
     effects : Effects or None
     inflation : ndarray or None
         What the variance scales each row's influence by, for its leverage in a last regression.
+    resid : ndarray or None
+        That regression's residual, where it is only a part of the score's.
     regressors : int
         The degrees of freedom that this regression took.
     """
@@ -34,6 +36,7 @@ class Sample:
     fold: Ints | None = None
     effects: Effects | None = None
     inflation: Floats | None = None
+    resid: Floats | None = None
     regressors: int = 0
 
     @property

@@ -36,7 +36,7 @@ from .instruments import examine
 from .record import Clipping, Method
 from .residual_checks import missed_levels
 from .solvers import with_rare_events
-from .uncertainty import covariance_of, noise_of
+from .uncertainty import covariance_of, inflation_of, noise_of
 
 Score = Callable[[Design, CrossFit], Estimate]
 
@@ -183,15 +183,20 @@ class Run:
         """Run every split."""
         return run_together([self])[0]
 
+    def _inflated(self, scale: Floats | None) -> Dependence:
+        dependence = self.dependence
+        if scale is None or not self.options.small_sample:
+            return dependence
+        return replace(dependence, inflation=dependence.inflated(scale[:, None])[:, 0])
+
     def _reduce(
         self, rep: int, workers: Workers, shared: SharedWork | None, budget: float
     ) -> Split:
         estimate, fit = self.solve(rep, workers, shared)
-        instruments, dependence = None, self.dependence
-        if (scale := fit.sample.inflation) is not None and self.options.small_sample:
-            dependence = replace(dependence, inflation=dependence.inflated(scale[:, None])[:, 0])
+        instruments, dependence = None, self._inflated(inflation_of(estimate, fit.sample))
         if self.design.instruments and len(estimate.moments) == 1 and not self.derived:
-            instruments = examine(estimate.moments[0], estimate, fit.sample, dependence)
+            whole = self._inflated(fit.sample.inflation)
+            instruments = examine(estimate.moments[0], estimate, fit.sample, whole)
         keep = not self.derived and (rep == 0 or (rep + 1) * fit.store.nbytes <= budget)
         covariance = covariance_of(estimate, fit.sample, dependence) + estimate.added_covariance
         joint = None

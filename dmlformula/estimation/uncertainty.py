@@ -19,6 +19,24 @@ from .equations import are_centred, equations_of
 from .estimate import Equation, Estimate
 
 
+def inflation_of(estimate: Estimate, sample: Sample) -> Floats | None:
+    """What scales each row's influence for its leverage in the last regression.
+
+    A doubly robust score is the row's own effect plus its weighted residual. The regression shrank
+    only the residual, so only that is scaled up.
+    """
+    if sample.inflation is None or sample.resid is None or estimate.outcome_slopes is None:
+        return sample.inflation
+    taken, start = (sample.inflation - 1) * sample.resid, 0
+    before, after = np.zeros((2, len(taken)))
+    for (y, d, _), slope in zip(estimate.moments, estimate.outcome_slopes(), strict=True):
+        error = y - d @ estimate.params[start : start + d.shape[1]]
+        before += error**2
+        after += (error + slope * taken) ** 2
+        start += d.shape[1]
+    return np.sqrt(after / np.where(before > 0, before, np.inf))
+
+
 def covariance_of(estimate: Estimate, sample: Sample, dependence: Dependence) -> Floats:
     """The covariance that the rows show: by the jackknife if that applies, else the sandwich."""
     if not dependence.jackknife:

@@ -57,6 +57,8 @@ def local_effect(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     estimate = solve_linear(
         y=assignment.signal(y, g, contrast), d=assignment.signal(d, m, contrast)
     )
+    if shared:
+        fit.sample.resid = assignment.residual(y, g) - estimate.params * assignment.residual(d, m)
     return estimate.named(outcome_slopes=lambda: [assignment.weights(contrast)])
 
 

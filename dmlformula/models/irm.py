@@ -38,7 +38,7 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     targets = [Contrast({a: 1, 0: -1}, {"att": a, "atc": 0}.get(estimand)) for a in every[1:]]
     targets = [Contrast({a: 1}) for a in every] if estimand == "apo" else targets
     p, resid = assignment.p, assignment.residual(y, g)
-    fit.sample.inflation = assignment.inflation(resid, targets)
+    fit.sample.inflation, fit.sample.resid = assignment.inflation(resid, targets), resid
     estimates = [
         solve_linear(y=assignment.signal(y, g, x), d=1.0 if x.among is None else arms.rows(x.among))
         for x in targets
