@@ -184,3 +184,29 @@ def test_what_has_no_individual_effects_is_refused():
         dml.qte("y_z ~ z | x1", sample(), **QUICK).iate()
     with pytest.raises(dml.FormulaError, match="the outcome"):
         fitted().iate("y_z")
+
+
+def test_the_forest_finds_no_differences_among_rows_that_are_alike():
+    data = sample(800, 0).assign(sign=lambda x: x.x1 > 0)
+    found = fitted(data=data).iate("sign", FOREST)
+    assert found.rate().tvalues.abs().max() < 3
+    assert found.sorted_groups().equality_test().pvalue > 0.005
+
+
+def test_a_threshold_of_a_control_does_not_count_as_the_control():
+    rng = np.random.default_rng(0)
+    x = rng.choice([-2, -1, 1, 2], 20_000)
+    d = 1 * (rng.random(20_000) < np.where(abs(x) == 2, 0.1, 0.5))
+    data = pd.DataFrame({"x": x, "d": d, "y": 4 * d * (abs(x) - 1) + rng.standard_normal(20_000)})
+    found = dml.irm("y ~ d | C(x)", data, **QUICK).iate("x > 0", "linear")
+    assert found.effects.mean() == pytest.approx(2, abs=0.1)
+
+
+def test_a_flat_learner_has_no_slope_and_the_summary_is_weighted():
+    fit = fitted(data=sample().assign(w=lambda x: 1 + x.tau), weights="w")
+    flat = fit.iate(learner="mean")
+    assert "no differences" in str(flat)
+    with pytest.raises(dml.DataError, match="no slope"):
+        flat.calibration()
+    mean = str(fit.iate()).split("Held-out effect")[1].split()[0]
+    assert float(mean) == pytest.approx(1.5, abs=0.1)

@@ -99,3 +99,34 @@ def test_several_arms_with_costs_are_saved_and_loaded(tmp_path):
     assert loaded.predict(new).fillna("?").tolist() == ["a", "b", "?"]
     with pytest.raises(dml.DataError, match="7"):
         loaded.predict({"age": [30], "home town": [7]})
+
+
+@pytest.mark.parametrize("levels", [(1, 2), ("01", "02"), (False, True), (0.1234567, 1e6)])
+def test_the_coding_of_the_treatment_changes_no_value(levels):
+    data = sample(600)
+    recoded = data.assign(z=data.z.map(dict(enumerate(levels))))
+    plain, fit = (dml.irm("y_z ~ C(z) | x1 + x2", x, **QUICK) for x in (data, recoded))
+    expected = plain.evaluate("x1 > 0").params.to_numpy()
+    for rule in ("x1 > 0", data.x1 > 0, np.where(data.x1 > 0, *levels[::-1])):
+        assert fit.evaluate(rule).params.to_numpy() == pytest.approx(expected)
+    given = fit.policy("x1", depth=1, cost=1).predict()
+    assert fit.evaluate(given).params.to_numpy() == pytest.approx(expected, abs=0.1)
+
+
+def test_plr_values_a_rule_about_as_precisely_as_irm():
+    ours, theirs = (
+        model("y_z ~ z | x1 + x2", sample(), learner="linear", n_rep=1).evaluate("x1 > 0")
+        for model in (dml.plr, dml.irm)
+    )
+    assert ours.params.to_numpy() == pytest.approx([1, 0], abs=0.12)
+    assert (ours.bse < 2 * theirs.bse).all()
+
+
+@settings(max_examples=30, deadline=None)
+@given(st.integers(0, 999), st.sampled_from([0.01, 0.1]))
+def test_a_deep_tree_keeps_a_small_budget_under_weights(seed, budget):
+    rng = np.random.default_rng(seed)
+    x, weights = rng.integers(10, size=(2, 200)), 1.0 + rng.integers(2, size=200)
+    search = Search([Offered("x", "x", column) for column in x], x.astype(np.uint8), 3, budget)
+    given_arms = search.tree(rng.standard_normal((200, 1)), weights, Workers())[1]
+    assert np.average(given_arms, weights=weights) <= budget + 1e-9

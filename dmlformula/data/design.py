@@ -132,6 +132,12 @@ class Design:
         """The number of clusters, each way."""
         return tuple(int(cluster.max()) + 1 for cluster in self.clusters)
 
+    @property
+    def independent_units(self) -> tuple[Ints, ...]:
+        """The clusters or, in a time series, stretches as long as the dependence."""
+        lags = self.index.lags
+        return (np.arange(self.n) // (lags + 1),) if lags else self.clusters
+
     def take(self, rows: Ints) -> "Design":
         """The design on some of its rows, in that order. A model adds its own layout after this."""
         assert self.layout is None and self.absorbed is None
@@ -230,7 +236,7 @@ class Design:
 
         A list of names or a two-dimensional array gives several columns.
         """
-        if isinstance(given, float | int):
+        if isinstance(given, float | int | np.number):
             return np.full(self.n, float(given))
         if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
             return np.column_stack([self.values(name, what) for name in given])

@@ -66,14 +66,11 @@ class Unshrunk:
 
     @classmethod
     def on(cls, design: Design, along: Floats) -> "Unshrunk":
-        """On all rows. In a time series, stretches as long as the dependence count as clusters."""
-        lags, clusters = design.index.lags, design.clusters
-        if lags:
-            clusters = (np.arange(design.n) // (lags + 1),)
+        """On all rows."""
         x = design.controls(ONCE) if design.has_view(ONCE) else design.x
-        span = Span(design.row_weights, design.effects, clusters)
+        span = Span(design.row_weights, design.effects, design.independent_units)
         sign = np.sign(along @ span.left(design.d[:, 0])) if len(design.treatments) == 1 else 0.0
-        return cls(span, x, along, bool(lags), sign)
+        return cls(span, x, along, bool(design.index.lags), sign)
 
     def add(
         self,

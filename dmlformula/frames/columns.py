@@ -65,6 +65,11 @@ class Column:
         ).array
 
     @property
+    def is_boolean(self) -> bool:
+        """Whether it is stored as truth values."""
+        return bool(self._array.dtype.kind == "b")
+
+    @property
     def levels(self) -> list[Any]:
         """The categories of a text or categorical column, used or not."""
         return list(self._array.categories) if self.is_categorical else []

@@ -1,7 +1,7 @@
 """Individual effects, and the results of their tests."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -97,13 +97,17 @@ class IndividualEffects:
         estimand = Estimand(short, words, qualifiers=(by,))
         return estimated(self._record, own.run, function, estimand, own.features.by.present)
 
+    @cached_property
+    def _is_flat(self) -> bool:
+        return any(on_each_split(self._effects.run, partial(validation.is_flat, self._effects)))
+
     def calibration(self) -> Results:
         """The best linear predictor of the true effect from the held-out one.
 
         A ``slope`` above zero shows that the effects really differ, and one near 1 that the
         predictions have the right spread. ``mean`` is the effect at the mean prediction.
         """
-        if not np.nanstd(self._effects.mean):
+        if self._is_flat:
             raise DataError("The learner gives every row the same effect, so there is no slope.")
         words = "Best linear predictor of the effect from its held-out estimate"
         return Results(*self._tested(partial(validation.calibration, self._effects), "BLP", words))
@@ -153,9 +157,14 @@ class IndividualEffects:
     def summary(self) -> Report:
         """The spread of the held-out effects, and whether it is real."""
         own = self._effects
-        line = self.calibration()._record
-        record = replace(line, treatments=[own.run.design.treatments[own.parameter]])
-        return summarise_effects(record, self.effects, own.features.by.label, own.learner.label)
+        design, used = own.run.design, ~np.isnan(own.mean)
+        record = self._record if self._is_flat else self.calibration()._record
+        lines = {
+            "Treatment": design.treatments[own.parameter],
+            "Varying with": own.features.by.label,
+            "Learner": own.learner.label,
+        }
+        return summarise_effects(record, lines, own.mean[used], design.row_weights[used])
 
     def __repr__(self) -> str:
         return self.summary().as_text()

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ..frames.source import Source
-from ..postestimation.individual.variables import assign
+from ..postestimation.individual.variables import assign, level_values
 from ..report.rules import plot_rule
 from .results import Results
 
@@ -33,10 +33,7 @@ class Policy(Results, kind="rule"):
         rule = self._record.rule
         assert rule is not None
         source = self._rows("predict").design.source if new_data is None else Source(new_data)
-        levels = pd.Series(rule.arms)
-        numbers = pd.to_numeric(levels.replace({"False": "0", "True": "1"}), errors="coerce")
-        levels = levels if numbers.isna().any() else numbers
-        given = levels.reindex(assign(rule, source)).to_numpy()
+        given = pd.Series(level_values(rule.arms)).reindex(assign(rule, source)).to_numpy()
         return pd.Series(given, source.index, name=rule.treatment)
 
     def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:

@@ -1,5 +1,6 @@
 """The causal forest."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
@@ -23,7 +24,7 @@ _TASKS = 8
 # With fewer, a tree has no unit to choose its splits or none to fill its leaves.
 _LEAST_UNITS = 4
 # With fewer, some row may be in all bags but one, and has no out-of-bag error.
-_LEAST_BAGS = 40
+_LEAST_TREES = 40 * TREES_IN_BAG
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,8 @@ class CausalForest(Learner):
         """
         bins = prepared(self, x, job.workers)
         codes = None if new is None else Binning.of(bins, x).codes(new)
-        return self._grow(bins, job, 0, target, job.folds.train_rows(0), codes, equation)
+        forest = replace(self, n_estimators=max(self.n_estimators, _LEAST_TREES))
+        return forest._grow(bins, job, 0, target, job.folds.train_rows(0), codes, equation)
 
     def _grow(
         self,
@@ -126,7 +128,7 @@ class CausalForest(Learner):
         if unit.max() + 1 < _LEAST_UNITS:
             raise LearnerError(f"The causal forest needs at least {_LEAST_UNITS} rows or clusters.")
         moments = Moments(np.ascontiguousarray(equation[train]), unit, 0 if new is None else n)
-        bags = max(-(-int(self.n_estimators) // TREES_IN_BAG), _LEAST_BAGS)
+        bags = math.ceil(self.n_estimators / TREES_IN_BAG)
         seeds = [job.seed(fold, target, task) for task in range(_TASKS)]
         limits = self._limits(n, len(bins.nominal))
         return honest_forest(bins, sample, moments, limits, bags, seeds, job.workers)

@@ -32,6 +32,8 @@ def best_root(
     ``codes`` is ``(p, n)``, and ``gains`` holds each row's weighted gain from each arm but the
     first. Of trees that gain alike, that with the fewest splits is taken.
     """
+    if budget < weights.min() * (1 - 1e-9):
+        return None
     limited = budget < weights.sum()
     step = max(budget / _STEPS, weights.min() if np.ptp(weights) == 0 else 0) if limited else np.inf
     steps = int(budget / step + 1e-9) + 1 if limited else 1
@@ -62,7 +64,7 @@ def best_root(
 
 @inner
 def _offer(best: Floats, gain: float, steps: int) -> None:
-    if steps < len(best):
+    if 0 <= steps < len(best):
         best[steps] = max(best[steps], gain)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +10,13 @@ import pandas as pd
 
 from ...arrays import Floats, Mask, spread_rows
 from ...data.controls import Controls
-from ...errors import LearnerError
+from ...errors import LearnerError, check_choice
 from ...estimation.engine import Run
-from ...learning.base import Job, Learner, Member, predict
+from ...learning.base import Job, Learner, predict
 from ...learning.composite import WithControls
 from ...learning.effects import default_for_effects
 from ...learning.folds import Folds
-from ...learning.registry import has_known, resolve, walk
+from ...learning.registry import has_known, learners, resolve, walk
 from ...learning.trees import CausalForest
 from ...runtime.parallel import on_threads
 from ...runtime.workers import Workers
@@ -23,7 +24,7 @@ from .features import Features
 from .scores import Scores, held_out
 from .splits import on_each_split
 
-_PERMUTED_ROWS = 500
+_PERMUTED_ROWS, _TREES_TO_TEST = 500, 200
 
 
 class Task(NamedTuple):
@@ -38,6 +39,8 @@ def effect_learner(given: Any, rows: int) -> Learner:
     """The learner that ``iate`` is given."""
     if isinstance(given, str) and given in ("auto", CausalForest.name):
         return default_for_effects(rows) if given == "auto" else CausalForest()
+    if isinstance(given, str):
+        check_choice("learner", given, [*learners(), CausalForest.name])
     learner = resolve(given)
     if has_known(learner) or any(isinstance(member, WithControls) for member in walk(learner)):
         raise LearnerError(
@@ -52,22 +55,18 @@ class Effects:
 
     Attributes
     ----------
-    by_split : list of ndarray
-        Each split's held-out effects; NaN in the rows that were not used.
+    mean : ndarray
+        The held-out effects over the splits, or a forest's out of bag; NaN in rows not used.
     se : ndarray or None
         The causal forest's standard errors.
-    members : list of Member
-        Those of a stack, in each split.
     """
 
     run: Run
     features: Features
     learner: Learner
     parameter: int
-    by_split: list[Floats] = field(init=False)
+    mean: Floats = field(init=False)
     se: Floats | None = None
-    members: list[Member] = field(default_factory=list)
-    _whole: Task = field(init=False)
     _predictor: Callable[[Controls], Floats] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,28 +77,34 @@ class Effects:
         """Whether they are a causal forest's, and out of bag."""
         return isinstance(self.learner, CausalForest)
 
-    @property
-    def mean(self) -> Floats:
-        """The held-out effects, averaged over the splits."""
-        return np.mean(self.by_split, axis=0)
-
     def __post_init__(self) -> None:
-        def one(scores: list[Scores]) -> tuple[Task, Floats | None, list[Member]]:
-            task = self._task(scores[self.parameter])
-            if self.is_forest:
-                return task, None, []
-            predicted = predict(self.learner, self.features.x, task.job)
-            values = np.where(task.used, held_out(task.job, predicted.folds), np.nan)
-            return task._replace(job=replace(task.job, done={})), values, predicted.members
+        if not self.is_forest:
+            self.mean = np.mean(self.by_split, axis=0)
+            return
+        self.mean, self.se = np.full((2, self.run.design.n), np.nan)
+        self.mean[self._whole.used], self.se[self._whole.used] = self.predict(None)
 
-        tasks, values, members = zip(*on_each_split(self.run, one), strict=True)
-        self._whole, self.members = _pooled(tasks), [x for each in members for x in each]
-        self.by_split = list(values)
-        if self.is_forest:
-            effects, self.se = np.full((2, self.run.design.n), np.nan)
-            effects[self._whole.used], self.se[self._whole.used] = self.predict(None)
-            self.by_split = [effects] * len(tasks)
-        self.features.x.forget()
+    @cached_property
+    def _whole(self) -> Task:
+        return _pooled(on_each_split(self.run, lambda scores: self._task(scores[self.parameter])))
+
+    @cached_property
+    def by_split(self) -> list[Floats]:
+        """Each split's effects, each fold's from the other folds.
+
+        A forest's tests need these too. Among rows that are alike, an out-of-bag effect falls as
+        the row's own outcome rises, and would sort them by their noise.
+        """
+        learner = self.learner
+        if isinstance(learner, CausalForest):
+            learner = replace(learner, n_estimators=min(learner.n_estimators, _TREES_TO_TEST))
+
+        def one(scores: list[Scores]) -> Floats:
+            job, _, used = self._task(scores[self.parameter])
+            values = held_out(job, predict(learner, self.features.x, job).folds)
+            return np.where(used, values, np.nan)
+
+        return on_each_split(self.run, one)
 
     def _task(self, scores: Scores) -> Task:
         """The R-loss if the learner sees all controls, or else the mean of the signal."""
@@ -138,7 +143,7 @@ class Effects:
         return shares.sort_values(ascending=False, kind="stable")
 
 
-def _pooled(tasks: tuple[Task, ...]) -> Task:
+def _pooled(tasks: list[Task]) -> Task:
     """One task on all rows, with the mean of the splits' losses and equations."""
     first, used = tasks[0].job, np.all([task.used for task in tasks], axis=0)
     each = [np.ones(len(used)) if t.job.weights is None else t.job.weights for t in tasks]

@@ -51,7 +51,7 @@ def terms_by(design: Design, by: Any, scope: Mapping[str, Any]) -> tuple[str, Te
         terms.add(expanded)
     elif isinstance(by, str):
         terms, expanded = written_terms(design, by, scope)
-    elif isinstance(by, list | tuple) and all(isinstance(name, str) for name in by):
+    elif isinstance(by, list | tuple) and by and all(isinstance(name, str) for name in by):
         names = (f"`{name}`" if name in design.source else name for name in by)
         terms, expanded = written_terms(design, " + ".join(names), scope)
     else:
@@ -74,12 +74,15 @@ def find_features(design: Design, by: Any, scope: Mapping[str, Any]) -> Features
     if not x.names:
         raise DataError(f"`{label}` is the same in every row, so no effect can vary with it.")
     term_of = dict(zip(matrix.names, map(term_label, matrix.terms), strict=True))
-    used = {name for expression in terms.of(expanded) for name in expression.variables}
-    controls = {v for name in design.x.names for v in design.variables.of_controls.get(name, ())}
+    # A transform, such as a threshold, may hold less than its variable does.
+    whole = {expression.plain_name for expression in terms.of(expanded)}
+    made_of = (design.variables.of_controls.get(name, ()) for name in design.x.names)
+    are_all = set(expanded) >= set(design.variables.control_terms) or all(
+        map(whole.issuperset, made_of)
+    )
     outside = any_outside(design, columns)
     moderators = Moderators(label, list(x.names), x.dense, present, outside, warnings=warnings)
     encoder = Encoder("moderators", terms, expanded, values, rows)
-    are_all = by is None or used >= controls
     return Features(x, [term_of[name] for name in x.names], moderators, are_all, encoder)
 
 

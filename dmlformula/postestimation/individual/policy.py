@@ -7,26 +7,27 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ...arrays import Floats, Ints, Mask
 from ...data.design import Design
 from ...data.parts import Arms
-from ...errors import DataError, OptionError, quoted
+from ...errors import DataError, FormulaError, OptionError, quoted
 from ...estimation.engine import Run
 from ...estimation.estimate import Estimate
 from ...estimation.record import Branch, Estimand, Record, Rule
 from ...estimation.solvers import solve_linear
-from ...formula.expressions import Categories
+from ...formula.expressions import Categories, present_rows
 from ...learning.trees.rules import best_root
 from ...options import check_whole
 from ...runtime.parallel import on_threads
 from ...runtime.workers import Workers
 from ..heterogeneity import controlling_for
-from ..moderators import Moderators, any_outside, present_in, written_terms
+from ..moderators import Moderators, any_outside, present_in, refuse_roles, written_terms
 from ..transformed import Derived
 from .scores import Scores
 from .splits import check_model, estimated, on_each_split, with_folds
-from .variables import Offered, find_variables
+from .variables import Offered, find_variables, level_values
 
 MOST_DEPTH = 6
 _COMPLIERS = (
@@ -127,7 +128,7 @@ def _arms(record: Record, run: Run, what: str) -> Arms:
     if run.design.arms is None:
         raise OptionError(
             f"`{what}` needs one discrete treatment, and not {quoted(run.design.treatments)}. For "
-            "how a dose's effect varies, use `iate`."
+            "a coded one, write `C(name)`; for how a dose's effect varies, use `iate`."
         )
     return run.design.arms
 
@@ -141,35 +142,59 @@ def _costs(design: Design, arms: Arms, cost: Any) -> Floats:
         raise OptionError(
             f"`cost` needs an entry for each of {quoted(arms.levels[1:])}, and no other."
         )
-    return np.column_stack([design.values(by_arm[level], "cost") for level in arms.levels[1:]])
+    refuse_roles(design, [value for value in by_arm.values() if isinstance(value, str)])
+    costs = np.column_stack([design.values(by_arm[level], "cost") for level in arms.levels[1:]])
+    if costs.shape[1] != len(by_arm) or not np.isfinite(costs).all():
+        raise OptionError("`cost` is a finite number or one column, or a dict of those by arm.")
+    return costs
 
 
 def _given(
     design: Design, arms: Arms, rule: Any, scope: Mapping[str, Any]
 ) -> tuple[Ints, Moderators]:
     """The arm that a condition, a column or an array gives each row."""
-    if not isinstance(rule, str):
-        rule, scope = "rule_", {"rule_": rule}
-    is_term = rule in design.source or rule == "rule_"
-    terms, expanded = written_terms(design, rule if is_term else f"I({rule})", scope)
-    present = present_in(design, columns := terms.columns(expanded))
-    (value,) = terms.evaluate(expanded, design.rows[present]).values()
-    labels = np.asarray(
-        value.labels if isinstance(value, Categories) else next(iter(value.values()))
-    )
-    text = [f"{x:g}" if isinstance(x, float) else str(x) for x in np.unique(labels).tolist()]
-    known = {"0": 0, "1": 1, "False": 0, "True": 1} if len(arms) == 2 else {}
-    known |= {level: arm for arm, level in enumerate(arms.levels)}
-    if unknown := [x for x in text if x not in known]:
+    if isinstance(rule, str) and rule not in design.source:
+        label, is_condition = f"the rule {rule}", True
+        try:
+            terms, expanded = written_terms(design, f"I({rule})", scope)
+            present = present_in(design, columns := terms.columns(expanded))
+            (value,) = terms.evaluate(expanded, design.rows[present]).values()
+        except FormulaError as error:
+            raise FormulaError(
+                f"{error} Write several conditions as `(a > 1) & (b < 2)`."
+            ) from None
+        values = value.labels if isinstance(value, Categories) else next(iter(value.values()))
+    elif np.ndim(rule) == 0 and not isinstance(rule, str):
+        raise OptionError(
+            "`rule` is a condition such as 'age > 40', or each row's level of the treatment. The "
+            "gains of a learned rule are its `value`."
+        )
+    else:
+        columns = [design.source.variable("rule", rule)]
+        refuse_roles(design, [rule] if isinstance(rule, str) else [])
+        present = present_in(design, columns if isinstance(rule, str) else [])
+        present &= present_rows(len(design.source), columns)[design.rows]
+        label, values = "the given rule", columns[0].plain(design.rows[present])
+        is_condition = columns[0].is_boolean
+    codes, found = pd.factorize(values)
+    given = np.zeros(design.n, dtype=int)
+    given[present] = np.array(_arms_named(arms, found.tolist(), is_condition))[codes]
+    dummies = 1.0 * np.equal.outer(given, range(1, len(arms)))
+    return given, Moderators(label, arms.labels[1:], dummies, present, any_outside(design, columns))
+
+
+def _arms_named(arms: Arms, values: list[Any], is_condition: bool) -> list[int]:
+    """A condition that holds gives the second of two arms; other values name their level."""
+    known: dict[Any, int] = {level: arm for arm, level in enumerate(arms.levels)}
+    known |= {level: arm for arm, level in enumerate(level_values(arms.levels))}
+    if is_condition and set(values) <= {0, 1}:
+        known = {0: 0, 1: 1} if len(arms) == 2 else {}
+    if unknown := [str(value) for value in values if value not in known]:
         raise DataError(
             f"A rule gives each row a level of `{arms.name}` ({quoted(arms.levels)}) or, if these "
             f"are two, is a condition such as `age > 40`. This one gives {quoted(unknown)}."
         )
-    given = np.zeros(design.n, dtype=int)
-    given[present] = np.array([known[x] for x in text])[np.unique(labels, return_inverse=True)[1]]
-    dummies = 1.0 * np.equal.outer(given, range(1, len(arms)))
-    label = "the given rule" if rule == "rule_" else f"the rule {rule}"
-    return given, Moderators(label, arms.labels[1:], dummies, present, any_outside(design, columns))
+    return [known[value] for value in values]
 
 
 def _gains(scores: list[Scores], costs: Floats) -> Floats:

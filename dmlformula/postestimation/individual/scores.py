@@ -115,7 +115,7 @@ class Scores:
     @cached_property
     def signal(self) -> Floats:
         """The doubly robust signal, whose mean given any controls is the average effect there."""
-        if self._arms is None or self._hidden:
+        if self._arms is None or self.estimate.arm_models is None or self._hidden:
             return self._corrected(self._slope)
         (p, resid, first), arms, a = self._arms, self.fit.design.arms, self.parameter + 1
         assert arms is not None
@@ -144,7 +144,7 @@ class Scores:
             names=("the effect",),
             seeds=(seed,),
             workers=fit.pool,
-            clusters=design.clusters[0] if design.clusters else None,
+            clusters=min(design.independent_units, key=np.max, default=None),
         )
 
 

@@ -22,10 +22,16 @@ def _centred(effects: Effects, scores: Scores) -> tuple[Floats, Mask]:
     """The effects less their fold's mean, which falls as the fold's own outcomes rise."""
     values = effects.by_split[scores.fit.rep]
     used = ~np.isnan(values) & (scores.weights > 0)
-    fold = np.zeros(len(used), dtype=int) if effects.is_forest else scores.folds.labels
+    fold = scores.folds.labels
     values, w = np.where(used, values, 0), used * scores.weights
     means = np.bincount(fold, w * values) / np.maximum(np.bincount(fold, w), 1e-300)
-    return used * (values - means[fold]), used
+    centred = used * (values - means[fold])
+    return centred * (np.abs(centred) > 1e-10 * np.abs(values).max()), used
+
+
+def is_flat(effects: Effects, every: list[Scores]) -> bool:
+    """Whether all rows of each fold get the same effect."""
+    return not _centred(effects, every[effects.parameter])[0].any()
 
 
 def ranks(effects: Effects, scores: Scores) -> tuple[Floats, Floats, Mask]:

@@ -1,6 +1,7 @@
 """The variables of a treatment rule, in the data's own units, and the splits that they offer."""
 
-from collections.abc import Mapping
+import ast
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -111,6 +112,19 @@ def _offered(text: str, name: str, value: Any) -> list[Offered]:
         )
         for own in sets
     ]
+
+
+def level_values(levels: Sequence[str]) -> list[Any]:
+    """The arms' levels as the numbers or truth values that they spell, if all do."""
+    try:
+        values = [ast.literal_eval(level) for level in levels]
+    except (ValueError, SyntaxError):
+        return list(levels)
+    spelled = all(
+        isinstance(x, int | float) and str(x) == text
+        for x, text in zip(values, levels, strict=True)
+    )
+    return values if spelled else list(levels)
 
 
 def assign(rule: Rule, source: Source) -> Ints:
