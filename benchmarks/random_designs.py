@@ -1,7 +1,7 @@
 """One draw from each of many random designs: python benchmarks/random_designs.py FIRST COUNT
 
 A design's number fixes everything: its model, size, controls, shape, noise, overlap and clusters.
-The default was developed on numbers below 10,000.
+The default was developed on numbers below 10,000, and revised after a run on 100,000 to 100,599.
 """
 
 import argparse
