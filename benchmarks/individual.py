@@ -25,27 +25,36 @@ from scipy.special import expit
 import dmlformula as dml
 
 GRF = """
-library(grf); files <- commandArgs(TRUE); data <- read.csv(files[1])
+library(grf); files <- commandArgs(TRUE); data <- read.csv(files[1]); set.seed(1)
 x <- as.matrix(data[, !names(data) %in% c("y", "d", "l", "m", "group")])
-start <- proc.time()[3]
-forest <- causal_forest(x, data[["y"]], data[["d"]], data[["l"]], data[["m"]],
-                        clusters = data[["group"]])
-found <- predict(forest, estimate.variance = TRUE)
-seconds <- proc.time()[3] - start
-write.csv(data.frame(effect = found$predictions, se = sqrt(found$variance.estimates),
-                     seconds = seconds, t = test_calibration(forest)[2, 3], row.names = NULL),
+grow <- function(rows) causal_forest(x[rows, ], data[["y"]][rows], data[["d"]][rows],
+    data[["l"]][rows], data[["m"]][rows], clusters = data[["group"]][rows])
+"""
+GRF_EFFECTS = """
+seconds <- system.time(found <- predict(grow(TRUE), estimate.variance = TRUE))[[3]]
+write.csv(data.frame(effect = found$predictions, se = sqrt(found$variance.estimates), seconds),
           files[2])
+"""
+# As its manual advises, groups and RATE take their ranks from one half and are judged on the other.
+GRF_TESTS = """
+half <- seq_len(nrow(x)) <= nrow(x) / 2; judge <- grow(!half)
+ranks <- rank(predict(grow(half), x[!half, ])$predictions, ties.method = "random") / sum(!half)
+rate <- function(target) with(rank_average_treatment_effect(judge, ranks, target), estimate / std.err)
+top <- average_treatment_effect(judge, subset = ranks > 0.8)
+bottom <- average_treatment_effect(judge, subset = ranks <= 0.2)
+write.csv(data.frame(calibration = test_calibration(grow(TRUE))[2, 3], AUTOC = rate("AUTOC"),
+    Qini = rate("QINI"), ends = (top[1] - bottom[1]) / sqrt(top[2]^2 + bottom[2]^2)), files[2])
 """
 
 
-def grf(data):
+def grf(data, task=GRF_EFFECTS):
     """Its default forest. Columns l and m, if there are any, are the nuisances."""
     with tempfile.TemporaryDirectory() as folder:
         script, given, found = (Path(folder, name) for name in ("run.R", "in.csv", "out.csv"))
-        script.write_text(GRF)
+        script.write_text(GRF + task)
         pd.get_dummies(data, dtype=float).to_csv(given, index=False)
         subprocess.run(["Rscript", script, given, found], check=True)
-        return pd.read_csv(found)
+        return pd.read_csv(found, index_col=0).reset_index(drop=True)
 
 
 def econml(data):
@@ -158,7 +167,14 @@ def one_test(spread, clustered, seed, alone):
         "value covers": low <= np.mean(rule.predict(fresh).to_numpy() * tau[n:]) <= high,
         "calibration, one-sided": line.tvalues["slope"] > 1.645,
     }
-    return row if alone else row | {"grf, one-sided": grf(data).t[0] > 1.645}
+    if alone or not spread:
+        return row
+    t = grf(data, GRF_TESTS).iloc[0]
+    return row | {
+        "grf: calibration, one-sided": t.calibration > 1.645,
+        "grf: Q5 - Q1": abs(t.ends) > 1.96,
+        **(abs(t[["AUTOC", "Qini"]]) > 1.96).add_prefix("grf: "),
+    }
 
 
 def tests(given):
