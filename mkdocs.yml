@@ -9,6 +9,7 @@ nav:
   - tutorial.md
   - formulas.md
   - models.md
+  - panels.md
   - learners.md
   - results.md
   - who-gains.md

@@ -39,7 +39,8 @@ write.csv(data.frame(effect = found$predictions, se = sqrt(found$variance.estima
 GRF_TESTS = """
 half <- seq_len(nrow(x)) <= nrow(x) / 2; judge <- grow(!half)
 ranks <- rank(predict(grow(half), x[!half, ])$predictions, ties.method = "random") / sum(!half)
-rate <- function(target) with(rank_average_treatment_effect(judge, ranks, target), estimate / std.err)
+rate <- function(target)
+    with(rank_average_treatment_effect(judge, ranks, target), estimate / std.err)
 top <- average_treatment_effect(judge, subset = ranks > 0.8)
 bottom <- average_treatment_effect(judge, subset = ranks <= 0.2)
 write.csv(data.frame(calibration = test_calibration(grow(TRUE))[2, 3], AUTOC = rate("AUTOC"),
@@ -136,7 +137,8 @@ def forest(given):
     ours, seconds = timed(lambda: fit.iate(learner="causal-forest").predict())
     found = {"dmlformula": ours.assign(seconds=seconds)}
     if not given.alone:
-        x, peer = data.drop(columns=["y", "d"]).to_numpy(), CausalForest(2000, min_samples_leaf=5)
+        x = data.drop(columns=["y", "d"]).to_numpy()
+        peer = CausalForest(given.econml_trees, min_samples_leaf=5)
         v, u = data.d - known["m"], data.y - known["l"]
         effect, seconds = timed(lambda: peer.fit(x, v, u).oob_predict(x)[:, 0])
         found["EconML"] = pd.DataFrame({"effect": effect, "se": np.nan, "seconds": seconds})
@@ -229,6 +231,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, nargs="?")
     for option, default in (("first", 0), ("draws", None), ("rows", 5000), ("n-rep", None)):
         parser.add_argument(f"--{option}", type=int, default=default)
+    parser.add_argument("--econml-trees", type=int, default=2000, help="fewer give a lower bound")
     parser.add_argument("--alone", action="store_true")
     warnings.simplefilter("ignore")
     arguments = parser.parse_args()

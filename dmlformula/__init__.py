@@ -32,12 +32,13 @@ from .learning.smooth import KernelRidge
 from .learning.trees import Boosting, CausalForest, Forest, Tree
 from .models.compare import compare
 from .models.custom import estimate
+from .models.did.model import did
 from .models.did.results import AggregateResults, DiDResults
-from .models.did.score import did
 from .models.iivm import iivm
 from .models.irm import irm
+from .models.lp.score import lp
 from .models.pliv import pliv
-from .models.plpr import plpr
+from .models.plpr.score import plpr
 from .models.plr import plr
 from .models.qte import qte
 from .report.tables import Table, table
@@ -104,6 +105,7 @@ __all__ = [
     "irm",
     "learners",
     "load",
+    "lp",
     "mean_of",
     "pliv",
     "plpr",

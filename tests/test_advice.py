@@ -259,10 +259,9 @@ def test_fixests_slopes_go_from_the_formula_to_absorb(model):
     assert not near(model("y ~ d | x", TRENDS, absorb="id"))
 
 
-def test_a_panel_with_instruments_goes_from_plpr_to_pliv():
+def test_a_panel_with_instruments():
     data = FIRMS.eval("y = y + v")
-    refusal("`dml.pliv` with `absorb=[unit, time]`", plpr, "y ~ d | x | z", data)
-    assert right(pliv("y ~ d | x | z", data, absorb=["id", "t"], cluster="id"))
+    assert right(plpr("y ~ d | x | z", data))
     assert not near(plpr("y ~ d | x", data))
 
 
@@ -273,12 +272,9 @@ def test_a_panel_taken_for_a_series_goes_to_plpr(options):
 
 
 def anderson_hsiao(message, data):
-    """Run the call that the message spells out."""
-    formula = re.search(r"dml\.pliv\('(.+?)'", message)[1]
-    before, changes = data.groupby("id").shift(), data.groupby("id").diff()
-    data = data.assign(time=data.t, x_lag=before.x, d_lag=before.d, y_lag2=before.y_lag)
-    data = data.assign(dy=changes.y, dd=changes.d, dy_lag=changes.y_lag)
-    return pliv(formula, data.dropna(), cluster="id")
+    """Run the call that the message describes."""
+    assert "`lag(y)` in the formula of `dml.plpr`" in message
+    return plpr("y ~ d | x + lag(y)", data)
 
 
 @pytest.mark.parametrize(
@@ -456,10 +452,10 @@ def test_periods_in_words_are_converted():
 
 
 @pytest.mark.parametrize(("meet", "model"), [(refusal, plpr), (warned, by_firm)])
-def test_a_lag_in_a_panel_is_made_a_column(meet, model):
+def test_a_lag_in_a_panel_follows_the_time(meet, model):
     data = FIRMS.assign(y=FIRMS.y + 0.5 * FIRMS.groupby("id").d.shift(fill_value=0))
-    meet(".groupby(unit)", model, "y ~ d + d.shift() | x + own", data)
-    result = model("y ~ d + lag | x + own", data.assign(lag=data.groupby("id").d.shift()).dropna())
+    meet("use `lag(x)`", model, "y ~ d + d.shift() | x + own", data)
+    result = model("y ~ d + lag(d) | x + own", data, unit="id", time="t")
     assert right(result) and near(result)
 
 
@@ -603,14 +599,11 @@ def test_a_moderator_that_changes_within_units_multiplies_the_treatment():
     assert right(result) and near(result)
 
 
-def test_the_sensitivity_of_an_aggregate_comes_from_irm_itself():
-    data = states(80, 200, starts=[4]).query("t in (3, 4)")
-    overall = did("y ~ d | 1", data).aggregate("overall")
-    refusal("`plr` and `irm` themselves", overall.sensitivity)
-    changes = data.groupby("id")[["y", "d"]].diff().dropna()
-    result = irm("y ~ d | 1", changes, estimand="att")
-    assert result.params["d"] == pytest.approx(overall.params.iloc[0], abs=0.2 * result.bse["d"])
-    assert right(result) and "confounder" in str(result.sensitivity())
+def test_the_sensitivity_of_an_aggregate_comes_from_did_itself():
+    cells = did("y ~ d | 1", states(80, 200, starts=[4]))
+    result = cells.aggregate("overall")
+    refusal("`did` themselves", result.sensitivity)
+    assert right(result) and "confounder" in str(cells.sensitivity())
 
 
 def test_more_restrictions_than_clusters_are_tested_fewer_or_one_by_one():

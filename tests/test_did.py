@@ -119,7 +119,7 @@ def test_the_default_recovers_the_event_study(options):
     assert result.pretrend_test().pvalue > 0.01
     assert dml.did("y ~ d | 1", data, **KEYS | options).pretrend_test().pvalue < 0.05
     np.testing.assert_allclose(
-        np.concatenate([line.get_ydata() for line in result.plot().lines[1:]]), event.params
+        np.concatenate([line.get_ydata() for line in result.plot().lines[1:3]]), event.params
     )
 
 

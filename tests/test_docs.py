@@ -25,10 +25,11 @@ CLAIMS = {
     "formulas.md": lambda _, text: "['e401k', 'e401k:marr']" in text and "bs(inc, df=5)[5]" in text,
     "index.md": lambda _, text: abs(float(re.search(r"e401 (\d+)", text)[1]) - 9247) < 1000,
     "learners.md": lambda v, _: all(near(v["found"][name], 0.5) for name in ("boosting", "stack")),
-    "models.md": lambda v, _: (
-        all(near(result, 0.5**h) for h, result in enumerate(v["responses"].values()))
-        and near(v["iv"], 0.157, 1)
-        and (v["effects"].conf_int()[0] > 0).all()
+    "models.md": lambda v, _: near(v["iv"], 0.157, 1) and (v["effects"].conf_int()[0] > 0).all(),
+    "panels.md": lambda v, _: (
+        near(v["static"], 0.5)
+        and near(v["dynamic"], [0.5, 0])
+        and near(v["response"], [v["series"].attrs["response"][h] for h in range(7)])
     ),
     "results.md": lambda v, text: near(v["result"], 8.1, 1) and r"\label{tab:assets}" in text,
     "tutorial.md": lambda v, _: all(

@@ -1,4 +1,4 @@
-"""The partially linear panel model, and time series."""
+"""The partially linear panel model."""
 
 import numpy as np
 import pandas as pd
@@ -146,7 +146,7 @@ def test_the_form_of_the_keys_does_not_matter(approach):
         (PANEL.assign(unit=np.arange(1500)), {}, "Fewer than 3 units"),
         (PANEL, {"cluster": "time"}, "`time` changes within units"),
         (PANEL, {"unit": "units"}, "Did you mean `unit`"),
-        (PANEL, {"formula": "y ~ d | lag(x1)"}, "from one unit into the next"),
+        (PANEL, {"formula": "y ~ d | x1.shift()"}, "from one unit into the next"),
     ],
 )
 def test_a_bad_panel(approach, data, options, message):
@@ -157,57 +157,6 @@ def test_a_bad_panel(approach, data, options, message):
             learner="linear",
             **KEYS | {"formula": "y ~ d | x1 + x2"} | options,
         )
-
-
-def series(n=400):
-    from scipy.signal import lfilter
-
-    x, v, u = lfilter([1], [1, -0.7], np.random.default_rng(0).standard_normal((3, n)))
-    return pd.DataFrame(
-        {"y": 2 * x + v + u, "d": x + v, "x": x, "t": pd.date_range("1990", periods=n, freq="MS")}
-    )
-
-
-def test_hac_without_controls_is_newey_west_in_any_row_order():
-    data = series()
-    peer = smf.ols("y ~ d + x", data).fit(cov_type="HAC", cov_kwds={"maxlags": 6})
-    for ours in (
-        dml.plr("y ~ d + x | 1", data, hac=6),
-        dml.plr("y ~ d + x | 1", data.sample(frac=1, random_state=0), hac=6, time="t"),
-    ):
-        np.testing.assert_allclose(ours.cov_params(), peer.cov_params().iloc[1:, 1:])
-
-
-def test_a_dropped_period_stays_a_gap(quiet):
-    data = series()
-    every_other = data.assign(y=data.y.mask(data.index % 2 == 1))
-    assert_same(dml.plr("y ~ d | 1", every_other, hac=1), dml.plr("y ~ d | 1", every_other))
-
-
-def test_time_series_folds_are_consecutive_with_a_gap():
-    folds = dml.plr("y ~ d | x", series(), hac=7)._run.folds(0)
-    for k in range(5):
-        np.testing.assert_array_equal(folds.test_rows(k), np.arange(80 * k, 80 * k + 80))
-        distance = np.abs(np.arange(400)[:, None] - folds.test_rows(k)).min(axis=1)
-        np.testing.assert_array_equal(folds.train_rows(k), np.flatnonzero(distance > 7))
-
-
-@pytest.mark.parametrize(
-    ("change", "options", "message"),
-    [
-        (lambda f: f, {"time": "t"}, "needs `hac=`"),
-        (lambda f: f, {"hac": -1}, "`hac` must be"),
-        (lambda f: f, {"hac": 60}, "too few for 5 folds"),
-        (lambda f: f, {"hac": 2, "cluster": np.arange(400) // 10}, "cannot be combined"),
-        (lambda f: f.assign(t=f.t.dt.year), {"hac": 2, "time": "t"}, "`1990` has several rows"),
-        (lambda f: f[::-1].set_index("t"), {"hac": 2}, "Sort the data by time"),
-        (lambda f: f[f.index % 3 > 0], {"hac": 2, "time": "t"}, "some periods have no row"),
-        (lambda f: f[::-1], {"hac": 2, "time": "t"}, "Sort the data by time"),
-    ],
-)
-def test_a_bad_time_series(change, options, message):
-    with pytest.raises(dml.DMLError, match=message):
-        dml.plr("y ~ d | x + lag(y)", change(series()), learner="linear", **options)
 
 
 @every_approach

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..arrays import Floats, Ints, crossed, varies_within
 from ..data.design import Design
-from ..errors import DataError, OptionError
+from ..errors import OptionError
 from ..learning.folds import Folds
 from ..options import MAX_FOLDS, Options
 
@@ -31,6 +31,8 @@ class SplitPlan(NamedTuple):
     asked: int
     """The number of folds that was asked for, which few units may not allow."""
     stratified: bool = False
+    gap: int | None = None
+    """The periods that are left out on each side of a stretch of time."""
 
 
 class Splitter(NamedTuple):
@@ -63,13 +65,12 @@ def plan_splits(design: Design, options: Options) -> Splitter:
     n_folds = min(asked, design.n, *design.cluster_counts)
     n_rep = options.n_rep or (DEFAULT_REPS if design.n <= REPEAT_UP_TO else 1)
     if gap is not None:
-        if design.n < n_folds * (2 * gap + 2):
-            raise DataError(
-                f"{design.n:,} periods are too few for {n_folds} folds with a gap of {gap}. "
-                "Lower `hac` or `n_folds`."
-            )
-        draw = partial(_consecutive, design.n, n_folds, gap)
-        return Splitter(draw, options.n_rep or 1, SplitPlan("time", n_folds, asked))
+        time = design.index.ranks
+        n_folds = min(n_folds, int(time.max()) + 1)
+        # At most half a fold, so that every fold has periods to learn from.
+        gap = min(gap, (int(time.max()) + 1) // (2 * n_folds))
+        draw = partial(_consecutive, time, n_folds, gap)
+        return Splitter(draw, options.n_rep or 1, SplitPlan("time", n_folds, asked, gap=gap))
     if len(design.clusters) == 2:
         n_folds = min(n_folds, TWO_WAY_FOLDS)
         draw = partial(_two_way, design.clusters, n_folds, options.seed)
@@ -149,18 +150,18 @@ def _two_way(clusters: tuple[Ints, ...], n_folds: int, seed: int, rep: int) -> F
     return Folds.from_blocks(block, train[used], np.eye(n_folds**2, dtype=bool)[used], part)
 
 
-def _consecutive(n_rows: int, n_folds: int, gap: int, rep: int) -> Folds:
+def _consecutive(time: Ints, n_folds: int, gap: int, rep: int) -> Folds:
     """Stretches of time, each learned from the rows more than ``gap`` periods away."""
-    edges = np.arange(n_folds + 1) * n_rows // n_folds
-    starts = np.unique(np.clip(np.concatenate([edges - gap, edges, edges + gap]), 0, n_rows))[:-1]
-    time = np.arange(n_rows)
+    count = int(time.max()) + 1
+    edges = np.arange(n_folds + 1) * count // n_folds
+    starts = np.unique(np.clip(np.concatenate([edges - gap, edges, edges + gap]), 0, count))[:-1]
     begin, end = edges[:-1, None], edges[1:, None]
     fold = np.searchsorted(edges, time, side="right") - 1
     return Folds.from_blocks(
         np.searchsorted(starts, time, side="right") - 1,
         (starts < begin - gap) | (starts >= end + gap),
         (starts >= begin) & (starts < end),
-        _parts(fold, n_folds, lambda: time * n_folds * PARTS // n_rows),
+        _parts(fold, n_folds, lambda: time * n_folds * PARTS // count),
     )
 
 

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 
 from ..arrays import Ints
 from ..errors import DataError, FormulaError, quoted
-from ..formula.expressions import Categories, Value
+from ..formula.expressions import Categories, Value, present_rows
 from ..formula.matrix import build_matrix
 from ..formula.parser import Term, term_label
 from ..formula.roles import variables_of
 from ..formula.terms import Terms, in_text_order, labels_of
 from ..formula.windows import check_windows
-from ..frames.columns import Rows
+from ..frames.columns import Column, Rows
 from .controls import controls_from
 from .design import Design
 from .factors import DECLARED, MOST_DUMMIES, Grouping, grouping_of, lies_within, with_large_marked
@@ -35,11 +36,18 @@ def build_design(call: Call, needs: Requirements) -> Design:
     rows: Rows = slice(None) if len(kept) == len(source) else kept
     check_windows(terms, reading.roles, reading.every_control, kept)
 
-    def evaluated(role: str, words: str) -> RoleColumns:
-        own = reading.roles.get(words, [])
-        return role_columns(role, needs.roles.get(role, "any"), own, terms, rows, len(kept))
+    def evaluated(role: str, words: str, on: Rows = rows) -> RoleColumns:
+        own, count = reading.roles.get(words, []), len(kept if isinstance(on, slice) else on)
+        return role_columns(role, needs.roles.get(role, "any"), own, terms, on, count)
 
-    y = evaluated("outcome", "the outcome")
+    outcomes = None
+    if needs.reads_later_outcomes:
+        seen_in = present_rows(len(source), terms.columns(reading.roles["the outcome"]))
+        y = evaluated("outcome", "the outcome", np.flatnonzero(seen_in))
+        outcomes = np.full(len(source), np.nan)
+        outcomes[seen_in] = y.values[:, 0]
+    else:
+        y = evaluated("outcome", "the outcome")
     if len(y.names) != 1:
         raise FormulaError(
             f"The outcome must be one numeric or two-level variable, but "
@@ -53,13 +61,21 @@ def build_design(call: Call, needs: Requirements) -> Design:
         pd.factorize((labels[x] if x in labels else x.labels(rows)).codes)[0]
         for x in reading.clusters
     )
+    n_clusters = tuple(
+        int(own.max()) + 1 if isinstance(rows, slice) else _count_levels(column)
+        for own, column in zip(clusters, reading.clusters, strict=True)
+    )
 
     values = terms.evaluate_lean(
         reading.every_control, rows if stand_in is None else stand_in[kept]
     )
     values = {label: in_text_order(value) for label, value in values.items()}
     factors = _factors(reading, values, clusters)
-    unseen = _without_dummies(factors, panel, clusters) if needs.absorbs else set()
+    unseen = (
+        _without_dummies(factors, panel if needs.within_units else {}, clusters)
+        if needs.absorbs
+        else set()
+    )
     if needs.removes_effects:
         unseen |= {label for label, factor in factors.items() if factor.why_large == DECLARED}
     seen = [[term for term in part if term_label(term) not in unseen] for part in reading.controls]
@@ -75,7 +91,7 @@ def build_design(call: Call, needs: Requirements) -> Design:
     factors = {k: f._replace(columns=frozenset(names_of.get(k, ()))) for k, f in factors.items()}
 
     design = Design(
-        y=y.values[:, 0],
+        y=y.values[:, 0] if outcomes is None else outcomes[kept],
         d=d.values,
         z=z.values,
         x=x,
@@ -85,10 +101,12 @@ def build_design(call: Call, needs: Requirements) -> Design:
         source=source,
         rows=kept,
         variables=replace(
-            _variables(reading, term_of, d.products | z.products), control_terms=tuple(seen[0])
+            _variables(reading, term_of, d.terms | z.terms), control_terms=tuple(seen[0])
         ),
-        index=RowIndex(panel, None if stand_in is None else stand_in[kept] == kept),
-        account=Account(int(len(source) - usable.sum()), notes=notes),
+        index=RowIndex(
+            panel, None if stand_in is None else stand_in[kept] == kept, outcomes=outcomes
+        ),
+        account=Account(int(len(source) - usable.sum()), n_clusters=n_clusters, notes=notes),
         arms=d.arms,
         instrument_arms=z.arms,
         weights=weights,
@@ -99,7 +117,13 @@ def build_design(call: Call, needs: Requirements) -> Design:
         factors=factors,
     )
     design = design.leaving_out(usable.sum() - len(kept), "of weight zero are left out")
-    return design.noting(*_notes(d, terms, redundant)).warning(*many_dropped(usable, columns))
+    # That a lag costs each unit its first rows selects on nothing.
+    expected = reduce(np.logical_or, (x.beyond_ends for x in terms.expressions.values()), usable)
+    return design.noting(*_notes(d, terms, redundant)).warning(*many_dropped(expected, columns))
+
+
+def _count_levels(column: Column) -> int:
+    return int(np.count_nonzero(np.bincount(column.codes(slice(None)).astype(np.intp) + 1)[1:]))
 
 
 def _factors(
@@ -134,17 +158,25 @@ def _without_dummies(
     return set(large) if useless else set()
 
 
-def _variables(reading: Reading, term_of: dict[str, Term], products: frozenset[str]) -> Variables:
+def _variables(reading: Reading, term_of: dict[str, Term], assigned: dict[str, Term]) -> Variables:
     expressions = reading.terms.expressions
     reads = {term: variables_of([term], expressions) for term in reading.every_control}
     outcome = reading.terms.of(reading.roles["the outcome"])[0].reads[:1]
+    lags = {
+        label: x.periods_back
+        for label, x in expressions.items()
+        if x.periods_back is not None and set(outcome) & set(x.reads)
+    }
+    held = {name: lags.keys() & labels_of([term]) for name, term in (term_of | assigned).items()}
     return Variables(
         roles={variable: found.role for found in reading.by_role for variable in found.own},
         of_controls={name: reads[term] for name, term in term_of.items()},
         written=frozenset(term_of),
-        products=products,
+        products=frozenset(name for name, term in assigned.items() if term[1:]),
         moderators=frozenset(name for found in reading.by_role for name in found.moderators),
-        shifted={label: x.reads[:1] == outcome for label, x in expressions.items() if x.shifts},
+        by_row={label: x.reads[:1] == outcome for label, x in expressions.items() if x.by_row},
+        past_outcomes={name: min(lags[x] for x in own) for name, own in held.items() if own},
+        changes=reading.changes,
         weights=reading.weights.name if reading.weights else "",
         clusters=tuple(column.name for column in reading.clusters),
         index={role: column.name for role, column in reading.index.items()},

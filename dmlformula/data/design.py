@@ -134,9 +134,11 @@ class Design:
 
     @property
     def independent_units(self) -> tuple[Ints, ...]:
-        """The clusters or, in a time series, stretches as long as the dependence."""
-        lags = self.index.lags
-        return (np.arange(self.n) // (lags + 1),) if lags else self.clusters
+        """The clusters, or stretches of time as long as the dependence; none for single rows."""
+        if self.index.lags is None:
+            return self.clusters
+        stretches = self.index.ranks // (self.index.lags + 1)
+        return (stretches,) if stretches.max() + 1 < self.n else ()
 
     def take(self, rows: Ints) -> "Design":
         """The design on some of its rows, in that order. A model adds its own layout after this."""

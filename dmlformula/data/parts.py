@@ -1,7 +1,9 @@
 """The small objects that a ``Design`` is made of, beside its arrays."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..arrays import Ints, Mask
@@ -52,8 +54,12 @@ class Variables:
     """The treatments and instruments that are interactions."""
     moderators: frozenset[str]
     """The controls that those interactions hold."""
-    shifted: dict[str, bool]
-    """The terms that read neighbouring rows, such as ``lag(y)``; true if of the outcome."""
+    by_row: dict[str, bool]
+    """The terms that read the data's neighbouring rows, as ``y.shift()``; true if the outcome's."""
+    past_outcomes: dict[str, int]
+    """The columns that hold other periods' outcomes, with the least lag; negative for a lead."""
+    changes: frozenset[str]
+    """The controls ``diff(x)`` that the model takes between periods of its own choosing."""
     weights: str
     clusters: tuple[str, ...]
     index: dict[str, str]
@@ -66,8 +72,8 @@ class Variables:
     @property
     def ungrouped_shift(self) -> str | None:
         """A factor that reads neighbouring rows whatever their unit: the outcome's, if any does."""
-        found = [label for label in self.shifted if ".groupby(" not in label]
-        return max(found, key=self.shifted.__getitem__, default=None)
+        found = [label for label in self.by_row if ".groupby(" not in label]
+        return max(found, key=self.by_row.__getitem__, default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,17 +86,26 @@ class RowIndex:
     """Where a model reads the controls in some periods only, the rows that have them."""
     lags: int | None = None
     times: Ints | None = None
-    """For a time series, the lags of its Newey-West variance and the rows' ascending periods."""
+    """Where rows depend on each other over time: the lags of the kernel, and the rows' periods."""
     strata: Ints | None = None
     """What to stratify the folds on, if not on the discrete treatments and instruments."""
     unit_rows: tuple[Ints, Ints] | None = None
     """Where unit effects were removed: the user's rows that went in, sorted, and their units."""
+    outcomes: Any = None
+    """For a model that reads other periods' outcomes: those of all the user's rows, or NaN."""
 
     def take(self, rows: Ints) -> "RowIndex":
         """The index of some rows, before a model has added to it."""
-        assert self.times is None and self.strata is None
-        recorded = None if self.recorded is None else self.recorded[rows]
-        return RowIndex({role: labels[rows] for role, labels in self.panel.items()}, recorded)
+        assert self.strata is None
+        recorded, times = (None if x is None else x[rows] for x in (self.recorded, self.times))
+        panel = {role: labels[rows] for role, labels in self.panel.items()}
+        return RowIndex(panel, recorded, self.lags, times, outcomes=self.outcomes)
+
+    @property
+    def ranks(self) -> Ints:
+        """``times`` without the periods that have no row."""
+        assert self.times is not None
+        return (np.cumsum(np.bincount(self.times) > 0) - 1)[self.times]
 
 
 @dataclass(frozen=True)
@@ -100,6 +115,8 @@ class Account:
     n_missing: int
     n_left_out: int = 0
     """Rows without missing values that could not be used, for a reason that a note gives."""
+    n_clusters: tuple[int, ...] = ()
+    """The clusters that the data have, each way, before any row is dropped."""
     n_used: int | None = None
     """How many of the user's rows were used, where the design has other rows than those."""
     notes: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Periods and their order, and the rows of a panel or of one time series."""
+"""The rows of a panel or of a time series, and their dependence over time."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,26 +8,20 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Ints
-from ..errors import DataError, FormulaError, OptionError, quoted
+from ..errors import DataError, FormulaError, OptionError, SmallSampleWarning, quoted
+from ..frames.calendar import numbered, period_label, uneven
+from ..frames.timeline import in_order
 from ..options import check_whole
 from .checks.mistakes import LAG_BY_UNIT
+from .checks.small_samples import FEW_CLUSTERS
 from .design import Design
+
+MAX_LAGS = 10_000
 
 
 def periods_of(design: Design) -> tuple[Ints, pd.Index]:
     """Each row's period, numbered among all that the data have, and those periods."""
     return numbered(design.index.panel["time"])
-
-
-def numbered(time: pd.Categorical) -> tuple[Ints, pd.Index]:
-    """Some labels of periods numbered in time's order, and the periods."""
-    periods = time.categories
-    if not time.ordered:
-        if all(isinstance(period, str) for period in periods):
-            periods = _read_periods(periods)
-        order = periods.argsort()
-        time, periods = time.reorder_categories(time.categories[order]), periods[order]
-    return time.codes.astype(np.int64), periods
 
 
 def without_empty_periods(design: Design) -> Design:
@@ -43,105 +37,84 @@ def without_empty_periods(design: Design) -> Design:
     )
 
 
-def _read_periods(labels: pd.Index) -> pd.Index:
-    """Text that is unmistakably numbers, or dates with the year first."""
-    numbers = pd.to_numeric(labels, errors="coerce")
-    if not numbers.isna().any():
-        return numbers
-    if labels.str.fullmatch(r"\d{4}(-\d\d(-\d\d)?|-?[Qq][1-4])").all():
-        return labels
-    raise DataError(
-        f"The periods are text, such as `{labels[0]}`, whose order is unclear. Convert `time` to "
-        "numbers, to dates with `pandas.to_datetime`, or to an ordered categorical."
-    )
-
-
-def period_label(period: Any) -> str:
-    """A period as it is shown; a date loses its time of midnight."""
-    return str(period).removesuffix(" 00:00:00")
-
-
-def uneven(periods: pd.Index) -> bool:
-    """Whether the steps between periods differ by more than the calendar explains."""
-    if len(periods) < 3:
-        return False
-    if isinstance(periods, pd.DatetimeIndex):
-        # Months differ in length, and days may skip a long weekend.
-        return bool(np.ptp((periods[1:] - periods[:-1]).days) > 6)
-    if isinstance(periods, pd.PeriodIndex):
-        periods = pd.Index(periods.asi8)
-    if periods.dtype.kind not in "iuf":
-        return False
-    steps = np.diff(periods)
-    # Fractions of a year are rounded.
-    return bool(np.ptp(steps) > (0.2 * steps.min() if periods.dtype.kind == "f" else 0))
-
-
 def by_unit_and_time(design: Design) -> Design:
-    """Sort a panel, refusing repeated unit-periods and clusters that cut through units."""
-    unit, (time, periods) = design.index.panel["unit"].codes.astype(np.int64), periods_of(design)
-    position = unit * len(periods) + time
-    order = np.argsort(position, kind="stable")
-    if (repeated := order[1:][np.diff(position[order]) == 0]).size:
-        row = repeated[0]
-        raise DataError(
-            f"{len(repeated):,} rows repeat a unit and period, such as unit "
-            f"`{design.index.panel['unit'][row]}` in `{period_label(periods[time[row]])}`. "
-            "A panel has one row for each; drop or average the repeats."
-        )
-    same_unit = np.diff(unit[order]) == 0
-    if design.variables.ungrouped_shift:
+    """Sort a panel, refusing repeated unit-periods."""
+    units, (time, periods) = design.index.panel["unit"], periods_of(design)
+    order = in_order(np.arange(design.n), units.codes.astype(np.int64), time, units, periods)
+    if shift := design.variables.ungrouped_shift:
         raise FormulaError(
-            f"`{design.variables.ungrouped_shift}` would run from one unit into the next. Instead, "
-            + LAG_BY_UNIT
-        )
-    if all(np.diff(cluster[order])[same_unit].any() for cluster in design.clusters):
-        raise DataError(
-            f"`{design.variables.clusters[0]}` changes within units, but a panel is clustered by "
-            "unit or above. Leave `cluster` out, or name a group that units never leave."
+            f"`{shift}` would run from one unit into the next. Instead, {LAG_BY_UNIT}"
         )
     return design.take(order)
 
 
-def serial(lags: int | None, time: Any) -> dict[str, Any]:
-    """What a model needs to take its rows as a time series, if the user asks for that."""
-    if lags is None:
-        if time is not None:
-            raise OptionError(
-                "`time` orders a time series, and needs `hac=`. For a panel see `dml.plpr`."
-            )
+def check_units_are_whole(design: Design) -> None:
+    """Refuse clusters that cut through the units of a sorted panel."""
+    same_unit = np.diff(design.index.panel["unit"].codes) == 0
+    if design.clusters and all(np.diff(cluster)[same_unit].any() for cluster in design.clusters):
+        raise DataError(
+            f"`{design.variables.clusters[0]}` changes within units, but a panel is clustered by "
+            "unit or above. Leave `cluster` out, or name a group that units never leave."
+        )
+
+
+def over_time(unit: Any, time: Any, hac: int | None) -> dict[str, Any]:
+    """What a model needs to take its rows as a panel or a time series, if they are one."""
+    if unit is not None and time is None:
+        raise OptionError("`unit=` needs `time=`. Only to cluster by the units, use `cluster=`.")
+    if hac is None and time is None:
         return {}
-    check_whole("hac", lags, 0, 10_000)
-    return {"index": {} if time is None else {"time": time}, "reshape": partial(_in_order, lags)}
+    index = {role: given for role, given in (("unit", unit), ("time", time)) if given is not None}
+    return {"index": index, "reshape": partial(in_time, hac), "clusters_units": hac is None}
 
 
-def _in_order(lags: int, design: Design) -> Design:
+def in_time(hac: int | None, design: Design, least: int = 0) -> Design:
+    """Sort the rows and, unless they are clustered, let them depend on their neighbours in time.
+
+    Without ``hac``, the lags follow from the number of periods and are at ``least`` some number.
+    """
+    if hac is not None:
+        check_whole("hac", hac, 0, MAX_LAGS)
+    design = by_unit_and_time(design) if "unit" in design.index.panel else _one_series(design)
     if design.clusters:
-        raise OptionError("`hac` and `cluster` cannot be combined; choose one.")
-    if lags >= design.n:
-        raise OptionError(f"`hac={lags}` needs more than {design.n:,} periods.")
+        if hac is not None:
+            raise OptionError("`hac` and `cluster` cannot be combined; choose one.")
+        return design
     times = periods_of(design)[0] if design.index.panel else design.rows
-    order = np.argsort(times, kind="stable")
-    if (repeated := np.flatnonzero(np.diff(times[order]) == 0)).size:
-        raise DataError(
-            f"The period `{period_label(design.index.panel['time'][order[repeated[0]]])}` has "
-            "several rows, but `hac` is for one time series. For a panel use `cluster=` or "
-            "`dml.plpr`."
+    count = int(np.count_nonzero(np.bincount(times)))
+    # Andrews' (1991) bandwidth for a score with an autocorrelation of 0.5.
+    lags = min(max(int(1.4 * count ** (1 / 3)), least), count // 4) if hac is None else hac
+    if count <= max(lags, 2):
+        raise OptionError(f"`hac={lags}` needs more than {count:,} periods.")
+    if count < FEW_CLUSTERS:
+        is_panel = "unit" in design.index.panel
+        advice = " If the units are independent, cluster by them." if is_panel else ""
+        design = design.warning(
+            SmallSampleWarning(
+                f"The standard errors rest on only {count} periods. With fewer than "
+                f"{FEW_CLUSTERS} they are unreliable.{advice}"
+            )
         )
-    index, shifted = design.source.index, next(iter(design.variables.shifted), None)
-    dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) and not design.index.panel
-    if design.variables.shifted and (
-        (np.diff(times) < 0).any() or (dated and not index.is_monotonic_increasing)
-    ):
-        raise DataError(f"`{shifted}` reads neighbouring rows. Sort the data by time first.")
-    if (
-        design.variables.shifted
-        and (dated or design.index.panel)
-        and uneven(index if dated else periods_of(design)[1])
-    ):
-        raise DataError(
-            f"`{shifted}` reads neighbouring rows, but some periods have no row. Add empty rows "
-            "for them, for example with `reindex`."
-        )
-    design = design.take(order)
-    return replace(design, index=replace(design.index, lags=lags, times=times[order]))
+    return replace(design, index=replace(design.index, lags=lags, times=times))
+
+
+def _one_series(design: Design) -> Design:
+    order, index = np.arange(design.n), design.source.index
+    dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+    is_sorted = not dated or index.is_monotonic_increasing
+    periods = index.unique() if dated else pd.Index([])
+    if design.index.panel:
+        time, periods = periods_of(design)
+        order, is_sorted = in_order(order, 0 * time, time, None, periods), np.diff(time).min() > 0
+    if shifted := next(iter(design.variables.by_row), None):
+        instead = "`lag`, `lead` and `diff` follow `time=` in any order and across gaps."
+        if not is_sorted:
+            raise DataError(
+                f"`{shifted}` reads neighbouring rows. Sort the data by time first. {instead}"
+            )
+        if uneven(periods):
+            raise DataError(
+                f"`{shifted}` reads neighbouring rows, but some periods have no row. Add empty "
+                f"rows for them, for example with `reindex`. {instead}"
+            )
+    return design.take(order)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from ..arrays import Ints, Mask
 from ..errors import FormulaError
 from ..formula.absorb import absorbed_terms
-from ..formula.expressions import present_rows
-from ..formula.parser import Formula, Part, Term, parse_part
+from ..formula.expressions import change_error, present_rows
+from ..formula.parser import Formula, Part, Term, parse_part, term_label
 from ..formula.roles import RoleVariables, check_roles, role_variables, variables_of
 from ..formula.terms import Terms, labels_of
 from ..frames.source import UNNAMED, Source
@@ -31,6 +31,7 @@ class Call:
     """Columns that have some other role, and so are no part of ``.``."""
     other_controls: Sequence[str]
     """The formulas of learners that have their own controls."""
+    compares_periods: bool = False
 
 
 class Reading:
@@ -76,10 +77,19 @@ class Reading:
             self._control_terms(parse_part("controls", text))[0] for text in call.other_controls
         ]
         self.every_control = [term for part in self.controls for term in part]
+        self.changes = self._changes() if call.compares_periods else frozenset()
         self.control_columns = terms.columns(self.every_control)
         self.other_columns = (
             terms.columns([t for part in self.roles.values() for t in part]) + options
         )
+
+    def _changes(self) -> frozenset[str]:
+        """The controls ``diff(x)``, each made into a level whose changes are those of x."""
+        found = frozenset(x.label for x in self.terms.of(self.every_control) if x.cumulate())
+        for term in self.every_control:
+            if term[1:] and found.intersection(labels_of([term])):
+                raise change_error(term_label(term))
+        return found
 
     def _control_terms(self, part: Part) -> tuple[list[Term], list[RoleVariables]]:
         """Expand the controls, ``.`` being every column without another role, and sort the rest."""

@@ -23,7 +23,15 @@ class Requirements:
     optional : tuple of str
         The roles that a formula may leave out.
     index : mapping
-        The columns that index the rows: "unit", "time". A unit is the default cluster.
+        The columns that index the rows: "unit", "time".
+    clusters_units : bool
+        Whether a unit is the default cluster.
+    within_units : bool
+        Whether it removes the units' own effects, without being asked.
+    compares_periods : bool
+        Whether it chooses the two periods of each ``diff(x)`` among the controls.
+    reads_later_outcomes : bool
+        Whether it needs the outcome also in rows that lack other variables.
     columns : tuple of str
         Further columns that the model reads, which are therefore no part of ``.``.
     missing : callable
@@ -39,6 +47,10 @@ class Requirements:
     roles: Mapping[str, RoleKind] = field(default_factory=lambda: {"treatment": "any"})
     optional: tuple[str, ...] = ()
     index: Mapping[str, Any] = field(default_factory=dict)
+    clusters_units: bool = True
+    within_units: bool = False
+    compares_periods: bool = False
+    reads_later_outcomes: bool = False
     columns: tuple[str, ...] = ()
     missing: Callable[[Reading], UsableRows] = complete_rows
     checks: tuple[Check, ...] = ()

@@ -27,8 +27,8 @@ class RoleColumns(NamedTuple):
     values: Floats
     names: tuple[str, ...]
     arms: Arms | None
-    products: frozenset[str]
-    """The columns that are interactions."""
+    terms: dict[str, Term]
+    """The term of each column."""
 
 
 def role_columns(
@@ -58,8 +58,8 @@ def role_columns(
             f"The {role} `{arms.name}` has {len(arms)} levels, {quoted(arms.levels)}, but "
             f"this model needs two. Recode it, or use {_ANY_TREATMENT}."
         )
-    products = (name for name, term in zip(matrix.names, matrix.terms, strict=True) if term[1:])
-    return RoleColumns(matrix.dense, tuple(matrix.names), arms, frozenset(products))
+    term_of = dict(zip(matrix.names, matrix.terms, strict=True))
+    return RoleColumns(matrix.dense, tuple(matrix.names), arms, term_of)
 
 
 def _as_levels(role: str, label: str, value: Value) -> Value:

@@ -2,7 +2,7 @@
 
 from .catalogue import describe
 from .loaders import bundle, load_401k, load_401ksubs, load_ajr, load_bonus, load_card, load_castle
-from .simulators import make_did, make_iivm, make_irm, make_panel, make_pliv, make_plr
+from .simulators import make_did, make_iivm, make_irm, make_panel, make_pliv, make_plr, make_series
 
 __all__ = [
     "bundle",
@@ -19,4 +19,5 @@ __all__ = [
     "make_panel",
     "make_pliv",
     "make_plr",
+    "make_series",
 ]

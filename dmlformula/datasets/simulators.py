@@ -165,3 +165,22 @@ def make_did(
     }
     event = {e: theta * (1 + e) for e in range(periods - 1)}
     return _frame(columns, x, "y ~ d | {x}", theta=theta, event=event)
+
+
+def make_series(n: int = 500, theta: float = 0.5, seed: int = 0) -> pd.DataFrame:
+    """One time series for ``lp``, whose outcome is in levels and has a unit root.
+
+    A persistent ``state`` moves both the shock and the outcome's growth, nonlinearly. The response
+    at horizon h is θ(2 − 0.5^h), and ``attrs["response"]`` holds it by h.
+    """
+    from scipy.signal import lfilter
+
+    check_whole("n", n, 1, 10**9)
+    news, v, u = np.random.default_rng(seed).standard_normal((3, n))
+    state = lfilter([0.6], [1, -0.8], news)
+    shock = np.abs(state) + v
+    y = np.cumsum(lfilter([1], [1, -0.5], theta * shock + np.abs(state) + u - 1))
+    data = pd.DataFrame({"time": np.arange(1, n + 1), "y": y, "shock": shock, "state": state})
+    response = {h: theta * (2 - 0.5**h) for h in range(21)}
+    data.attrs = {"formula": "y ~ shock | state", "theta": theta, "response": response}
+    return data

@@ -36,7 +36,7 @@ from .instruments import examine
 from .record import Clipping, Method
 from .residual_checks import missed_levels
 from .solvers import with_rare_events
-from .uncertainty import covariance_of, inflation_of, noise_of
+from .uncertainty import covariance_of, dependence_of, inflation_of, noise_of
 
 Score = Callable[[Design, CrossFit], Estimate]
 
@@ -104,10 +104,7 @@ class Run:
     @property
     def dependence(self) -> Dependence:
         """How the rows depend on each other."""
-        design = self.design
-        inflation = None if design.absorbed is None else design.absorbed.inflation
-        index, jackknife = design.index, bool(design.clusters and self.options.small_sample)
-        return Dependence(design.clusters, index.lags, index.times, inflation, jackknife)
+        return dependence_of(self.design, self.options)
 
     def derive(self, function: Callable[[Estimate], Estimate]) -> "Run":
         """The run of some function of each split's estimate, on the same predictions."""
@@ -249,6 +246,7 @@ class Run:
             equation=options.method,
             clusters=list(zip(design.variables.clusters, design.cluster_counts, strict=True)),
             lags=design.index.lags,
+            is_panel="unit" in design.index.panel,
             weights=design.variables.weights,
             fixed_effects={} if design.absorbed is None else design.absorbed.levels,
             clipping=clipping,

@@ -67,6 +67,7 @@ class Method:
     weights: str = ""
     fixed_effects: dict[str, int] = field(default_factory=dict)
     clipping: Clipping | None = None
+    is_panel: bool = False
 
 
 class Branch(NamedTuple):
@@ -107,6 +108,8 @@ class Positions(NamedTuple):
     """Whether it is from before any treatment."""
     blocks: Sequence[int] = ()
     """Which of the fit's own parameters it was derived from."""
+    base: float | None = None
+    """The place on the axis with which the periods after a treatment are compared."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +125,7 @@ class Record:
     split_params, split_covariances : ndarray
         Shapes (splits, k) and (splits, k, k).
     df : float
-        The clusters less one, which no degrees of freedom exceed; without clusters, infinite.
+        Those of the sandwich, which no degrees of freedom exceed; for independent rows, infinite.
     first_stages : list
         For an instrumental-variable model, one for each split.
     kind : {"estimates", "instrumented", "curve", "cells", "averages", "rule"}

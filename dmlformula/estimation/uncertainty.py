@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..crossfit.sample import Sample
+from ..data.design import Design
 from ..inference.covariance import Dependence, cluster_sums
 from ..inference.degrees_of_freedom import (
     MOST_CORRELATED,
@@ -15,8 +16,15 @@ from ..inference.degrees_of_freedom import (
     noise_of_variances,
 )
 from ..inference.jackknife import jackknife, recentring
+from ..options import Options
 from .equations import are_centred, equations_of
 from .estimate import Equation, Estimate
+
+
+def dependence_of(design: Design, options: Options) -> Dependence:
+    """How a design's rows depend on each other."""
+    index, inflation = design.index, None if design.absorbed is None else design.absorbed.inflation
+    return Dependence(design.clusters, index.lags, index.times, inflation, options.small_sample)
 
 
 def inflation_of(estimate: Estimate, sample: Sample) -> Floats | None:

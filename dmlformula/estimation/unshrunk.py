@@ -70,7 +70,7 @@ class Unshrunk:
         x = design.controls(ONCE) if design.has_view(ONCE) else design.x
         span = Span(design.row_weights, design.effects, design.independent_units)
         sign = np.sign(along @ span.left(design.d[:, 0])) if len(design.treatments) == 1 else 0.0
-        return cls(span, x, along, bool(design.index.lags), sign)
+        return cls(span, x, along, bool(span.clusters and not design.clusters), sign)
 
     def add(
         self,
@@ -104,6 +104,12 @@ class Unshrunk:
         if len(self.along) <= MOST_ROWS and not self._lines:
             self._add_whole(standardised(self.x.dense), _LINES)
             self._lines = self.span.columns.shape[1]
+
+    def add_lines(self, regressors: Floats) -> None:
+        """Add some regressors in place of the controls, whatever they cost."""
+        new, turned = self.span.components(regressors, _ROUNDING)
+        self.span.add(regressors, turned, new)
+        self._lines = self.span.columns.shape[1]
 
     def add_terms(self, terms: Floats, tracked: int = 0) -> None:
         """Add what the learners used, each scaled by its likely effect over the noise."""

@@ -33,15 +33,17 @@ def without_singletons(design: Design) -> Design:
     return replace(rest, x=with_columns(rest.x, {})).leaving_out(design.n - count, reason)
 
 
-def check_identified(design: Design, left: Floats, x: Floats) -> None:
+def check_identified(
+    design: Design, left: Floats, x: Floats, instruments: tuple[str, ...] | None = None
+) -> None:
     """Refuse a variable that the fixed effects, alone or with the controls, account for.
 
     ``left`` holds the outcome, the treatments and any instruments, and ``x`` the controls, all free
-    of the effects.
+    of the effects. ``instruments`` names these, if a model has added its own after the design's.
     """
     names = (design.outcome, *design.treatments, *design.instruments)
     for name, before, after in zip(
-        names, (design.y, *design.d.T, *design.z.T), left.T, strict=True
+        names, (design.y, *design.d.T, *design.z.T), left.T, strict=False
     ):
         if after.std() < 1e-7 * before.std():
             raise IdentificationError(
@@ -51,7 +53,7 @@ def check_identified(design: Design, left: Floats, x: Floats) -> None:
     d, z = np.hsplit(left[:, 1:], [len(design.treatments)])
     for role, values, own in (
         ("treatment", d, design.treatments),
-        ("instrument", z, design.instruments),
+        ("instrument", z, instruments or design.instruments),
     ):
         if own:
             check_variation(role, values, own)

@@ -1,12 +1,14 @@
 """Finding a lag of the outcome among the controls, which fixed effects would bias."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from ..arrays import Floats, Ints, crossed, spread_rows, standardised
 from ..data.design import Design
+from ..data.factors import lies_within
 from ..errors import DMLWarning, IdentificationError, SmallSampleWarning
 
 LONG_PANEL = 30
@@ -16,13 +18,17 @@ _LAGS = (1, 2, 3, 4, -1)
 _CLOSER = 0.02
 
 
-def check_lagged_outcome(design: Design, unit: Ints, differenced: bool) -> list[DMLWarning]:
+def check_lagged_outcome(
+    design: Design, unit: Ints, differenced: bool, instrumented: Collection[str] = ()
+) -> list[DMLWarning]:
     """Refuse a lag of the outcome beside fixed effects, where it holds the errors (Nickell 1981).
 
-    It is known by its values, however it was made. The rows of a unit are taken to be in order.
+    It is known by the formula or by its values, however it was made. The rows of a unit are taken
+    to be in order.
     """
     count = int(unit.max()) + 1
-    if not (name := next(_lags_of_outcome(design, unit), None)):
+    found = chain(_written(design, unit), _lags_of_outcome(design, unit))
+    if not (name := next((name for name in found if name not in instrumented), None)):
         return []
     if differenced or design.n / count < LONG_PANEL:
         raise lagged_outcome_error(name, design.outcome)
@@ -37,10 +43,8 @@ def check_lagged_outcome(design: Design, unit: Ints, differenced: bool) -> list[
 
 
 _INSTRUMENT = (
-    "For a lag, difference the data within units and instrument by earlier levels (Anderson and "
-    "Hsiao): `dml.pliv('dy ~ dd + dy_lag | x + x_lag + C(time) | d_lag + y_lag2', cluster=unit)`, "
-    "where `dy`, `dd` and `dy_lag` are the changes in the outcome, the treatment and the outcome's "
-    "lag."
+    "Write a lag as `lag(y)` in the formula of `dml.plpr`, with its default `approach='fd'`, which "
+    "instruments it by earlier levels (Anderson and Hsiao)."
 )
 
 
@@ -51,6 +55,15 @@ def lagged_outcome_error(name: str, outcome: str) -> IdentificationError:
         f"removed it is correlated with the error, which biases every coefficient. Remove a lead. "
         + _INSTRUMENT
     )
+
+
+def _written(design: Design, level: Ints) -> list[str]:
+    """The lags and leads that the formula names, if the levels are the units or lie within them."""
+    past, panel = design.variables.past_outcomes, design.index.panel
+    if not past or "unit" not in panel or not lies_within(level, panel["unit"].codes):
+        return []
+    controls = (name for x in design.by_formula().values() for name in x.names)
+    return [name for name in (*design.treatments, *controls) if name in past]
 
 
 def _lags_of_outcome(design: Design, unit: Ints) -> Iterator[str]:

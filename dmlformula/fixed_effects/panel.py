@@ -3,33 +3,50 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..arrays import Ints
+from ..arrays import Floats, Ints
+from ..data.controls import Controls
 from ..data.design import ONCE, WITHIN, Design
-from ..data.factors import Grouping
-from ..data.periods import by_unit_and_time, periods_of, uneven, without_empty_periods
-from ..errors import DataError
+from ..data.factors import Grouping, lies_within
+from ..data.periods import check_units_are_whole, in_time, periods_of, without_empty_periods
+from ..errors import DataError, IdentificationError
+from ..frames.calendar import uneven
 from .blocks import Block, blocks_of, in_differences
 from .checks import check_identified
+from .dynamic import (
+    dynamic_note,
+    instruments_in_differences,
+    lags_of_outcome,
+    with_lags_as_treatments,
+)
 from .effects import Effects
 from .lagged_outcome import check_lagged_outcome, lagged_outcome_error
 from .removal import Absorbed, inflation, levels_of
 from .views import SHOWN, Views
+from .within import Within, linear_within
 
 _UNEVEN = "The periods are unevenly spaced; each is compared with the one before it in the data."
 
 
-def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Design:
+class Panel(NamedTuple):
+    """What the checks of a panel's estimate need."""
+
+    rows: Ints
+    """The places of the design's rows in the sorted panel."""
+    is_dynamic: bool
+    within: Within | None
+
+
+def with_panel_effects(
+    approach: str, time_effects: bool, hac: int | None, design: Design
+) -> Design:
     """Difference, demean or augment a panel."""
-    shift, names = design.variables.ungrouped_shift, design.variables.index
-    if shift and design.variables.shifted[shift]:
-        raise lagged_outcome_error(shift, design.outcome)
-    levels = by_unit_and_time(without_empty_periods(design))
-    units, differenced = pd.factorize(levels.index.panel["unit"].codes)[0], approach == "fd"
-    levels = levels.warning(*check_lagged_outcome(levels, units, differenced))
+    names, differenced = design.variables.index, approach == "fd"
+    levels, units, lags = _sorted_panel(design, hac, differenced)
     rows, n_used = _usable_rows(levels, differenced)
     design, unit = levels.take(rows), Grouping(units, names["unit"], {}).take(rows)
     period, labels = periods_of(levels)
@@ -38,9 +55,9 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     periods = [time] if time_effects else []
 
     large = [factor for factor in levels.factors.values() if factor.adds_to(units)]
-    y, d, x, weights = design.y, design.d, design.x.dense, design.row_weights
+    x, weights = design.x.dense, design.row_weights
     if differenced:
-        y, d, x = y - levels.y[rows - 1], d - levels.d[rows - 1], x - levels.x.take(rows - 1).dense
+        design, x = _differenced(levels, design, rows), x - levels.x.take(rows - 1).dense
         changes = (in_differences(b, rows, weights) for b in blocks_of(large, levels.row_weights))
         blocks = blocks_of(periods, weights) + [b for b in changes if b.leverage(weights).any()]
     else:
@@ -48,21 +65,15 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     effects = Effects(blocks, weights) if blocks else None
     # The periods are few, and the units lie within the clusters: neither counts against the errors.
     further = [j for j, b in enumerate(blocks) if not _is_plain(b, unit) and not _is_plain(b, time)]
-    left = [y, d, x] if effects is None else [*effects.keep([y, d]), effects.absorb(x)]
-    check_identified(levels, np.column_stack(left[:2]), left[2])
+    roles = [design.y, design.d, design.z]
+    left = [*roles, x] if effects is None else [*effects.keep(roles), effects.absorb(x)]
+    check_identified(levels, np.column_stack(left[:3]), left[3], design.instruments)
+    if lags:
+        _check_no_unit_slopes(large, units)
+        design = design.noting(dynamic_note(lags))
 
     views = Views(rows, unit.codes, time.codes if time_effects else None, design.weights, effects)
-    shown = (
-        (*SHOWN[approach], Views.demeaned_change) if differenced and further else SHOWN[approach]
-    )
-    extended = {formula: views.side_by_side(shown, x) for formula, x in levels.by_formula().items()}
-    design = design.with_view("", extended)
-    if further or not differenced:
-        plain = SHOWN["fd"] if differenced else [Views.now]
-        once = {formula: views.side_by_side(plain, x) for formula, x in levels.by_formula().items()}
-        design = design.with_view(ONCE, once)
-    if approach == "cre" or further:
-        design = design.with_view(WITHIN, extended)
+    design = _with_views(design, levels, views, approach, bool(further))
     if differenced:
         if uneven(labels):
             design = design.noting(_UNEVEN)
@@ -71,10 +82,18 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
         f"have no {'adjacent' if differenced else 'other'} period of their unit and are left out"
     )
     design = design.leaving_out(levels.n - n_used, reason)
-    index = replace(design.index, unit_rows=(levels.rows, units))
-    design = replace(design, y=y, d=d, arms=None, factors={}, index=index)
+    factors = [Grouping(units, "", {}), *([Grouping(period, "", {})] if time_effects else [])]
+    design = replace(
+        design,
+        arms=None,
+        instrument_arms=None,
+        factors={},
+        index=replace(design.index, unit_rows=(levels.rows, units)),
+        layout=Panel(rows, bool(lags), None if lags else linear_within(levels, factors + large)),
+    )
 
-    scale = None if effects is None else inflation(effects, further, design.clusters)
+    counted = further if design.clusters else range(len(blocks))
+    scale = None if effects is None else inflation(effects, counted, design.clusters)
     counts = levels_of([unit, *periods, *large])
     if time_effects:
         counts[time.name] = len(labels)
@@ -85,15 +104,65 @@ def with_panel_effects(approach: str, time_effects: bool, design: Design) -> Des
     return _demeaned(from_targets, partial(Absorbed, effects, scale, counts), design)
 
 
+def _sorted_panel(
+    design: Design, hac: int | None, differenced: bool
+) -> tuple[Design, Ints, list[str]]:
+    """The rows by unit and time, their units, and the lags of the outcome that get instruments."""
+    shift = design.variables.ungrouped_shift
+    if shift and design.variables.by_row[shift]:
+        raise lagged_outcome_error(shift, design.outcome)
+    check_units_are_whole(levels := in_time(hac, without_empty_periods(design)))
+    units = pd.factorize(levels.index.panel["unit"].codes)[0]
+    lags = lags_of_outcome(levels) if differenced else []
+    levels = with_lags_as_treatments(levels, lags) if lags else levels
+    return levels.warning(*check_lagged_outcome(levels, units, differenced, lags)), units, lags
+
+
+def _differenced(levels: Design, design: Design, rows: Ints) -> Design:
+    z = instruments_in_differences(levels, rows)
+    return replace(
+        design,
+        y=design.y - levels.y[rows - 1],
+        d=design.d - levels.d[rows - 1],
+        z=np.reshape([*z.values()], (len(z), len(rows))).T,
+        instruments=tuple(z),
+    )
+
+
+def _check_no_unit_slopes(factors: list[Grouping], units: Ints) -> None:
+    for factor in factors:
+        if factor.slopes and lies_within(factor.codes, units):
+            raise IdentificationError(
+                f"A lag of the outcome cannot be combined with slopes by `{factor.name}`. Removing "
+                "them mixes every period's error into each row, so that earlier levels are no "
+                "longer instruments. Leave out the slopes or the lag."
+            )
+
+
+def _with_views(
+    design: Design, levels: Design, views: Views, approach: str, has_further: bool
+) -> Design:
+    """Give the learners the controls in the forms that an approach needs."""
+
+    def side_by_side(*shown: Callable[..., Controls]) -> dict[str, Controls]:
+        return {formula: views.side_by_side(shown, x) for formula, x in levels.by_formula().items()}
+
+    differenced = approach == "fd"
+    change = [Views.demeaned_change] if differenced and has_further else []
+    design = design.with_view("", extended := side_by_side(*SHOWN[approach], *change))
+    if has_further or not differenced:
+        design = design.with_view(ONCE, side_by_side(*SHOWN["fd"] if differenced else [Views.now]))
+    return design.with_view(WITHIN, extended) if approach == "cre" or has_further else design
+
+
 def _demeaned(
     from_targets: Effects | None, absorbed: Callable[..., Absorbed], design: Design
 ) -> Design:
-    """Take some of the effects out of the outcome and the treatments before they are learned."""
+    """Take some of the effects out of each role before it is learned."""
     redo = partial(_demeaned, from_targets, absorbed)
-    y, d = design.y, design.d
-    if from_targets is not None:
-        y, d = from_targets.absorb_each([y, d])
-    return replace(design, y=y, d=d, absorbed=absorbed(original=design, redo=redo))
+    roles: list[Floats] = [design.y, design.d, design.z]
+    y, d, z = roles if from_targets is None else from_targets.absorb_each(roles)
+    return replace(design, y=y, d=d, z=z, absorbed=absorbed(original=design, redo=redo))
 
 
 def _is_plain(block: Block, factor: Grouping) -> bool:

@@ -18,11 +18,13 @@ from ..arrays import Floats, Ints, Mask
 from ..errors import DataError, DMLError, FormulaError, quoted, suggest
 from ..frames.columns import Column, Rows, check_finite, date_error
 from ..frames.source import Source
+from .lags import NAMES as LAGS
+from .lags import Lags
 from .parser import parse_python
 from .transforms import FUNCTIONS, Coded, apply_coding
 
 # These read neighbouring rows, so they must run before any row is dropped.
-_SHIFTS = {"lag", "shift", "diff", "pct_change", "rolling", "ewm", "expanding", "cumsum"}
+_SHIFTS = {*LAGS, "shift", "pct_change", "rolling", "ewm", "expanding", "cumsum"}
 # These deal with missing values themselves, so such rows must reach them.
 _FILLS = {"fillna", "ffill", "bfill", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
 _CATEGORICAL = Factor.Kind.CATEGORICAL
@@ -55,6 +57,8 @@ class Expression(ast.NodeTransformer):
         The same, except that a lag counts as a variable of its own.
     shifts, fills : bool
         Whether it reads neighbouring rows, and whether it deals with missing values itself.
+    by_row : bool
+        Whether it takes those rows in the data's order, and not by their unit and time.
     from_caller : list of str
         Those of them that are the caller's variables and not columns.
     constants : dict
@@ -80,8 +84,13 @@ class Expression(ast.NodeTransformer):
         else:
             self._resolve(parse_python(self.label))
         del self._scope
-        called = {getattr(node, "attr", getattr(node, "id", "")) for node in self._calls()}
+        called = set(map(_called, self._calls()))
         self.shifts, self.fills = bool(called & _SHIFTS), bool(called & _FILLS)
+        own = {name for name in LAGS if name not in self.constants and source.timeline.time}
+        others = (node for node in self._calls() if getattr(node, "id", "") not in own)
+        self.by_row = any(_called(node) in _SHIFTS for node in others)
+        self._lags = Lags(source.timeline)
+        self._shifting = {name: getattr(self._lags, name) for name in LAGS}
         self._on_all_rows = self.shifts or self.fills
         self.reads = list(dict.fromkeys(column.name for column in self.inputs))
         self.variables = [self.label] if self.shifts else self.reads
@@ -92,6 +101,28 @@ class Expression(ast.NodeTransformer):
         """The label, or for ``C(x)`` the variable."""
         name = self.reads[0] if self.reads else ""
         return name if self.label in (f"C({name})", f"C(Q({name!r}))") else self.label
+
+    @property
+    def periods_back(self) -> int | None:
+        """The least of its lags, which is negative for a lead; None unless it follows the time."""
+        return min(self._lags.asked) if self._lags.asked and not self.by_row else None
+
+    @property
+    def beyond_ends(self) -> Mask | bool:
+        """The rows that lack it only as they are a unit's first or last."""
+        asked = self._lags.asked
+        return bool(asked) and self._source.timeline.beyond_ends(max(asked), -min(asked))
+
+    def cumulate(self) -> bool:
+        """Turn ``diff(x)`` into the change since the unit's first period; whether it was one."""
+        calls = [node for node in self._nodes if isinstance(node, ast.Call)]
+        changes = [node for node in calls if getattr(node.func, "id", "") == "diff"]
+        if not changes or "diff" in self.constants:
+            return False
+        if changes != [self._nodes[1]] or changes[0].args[1:] or changes[0].keywords:
+            raise change_error(self.label)
+        self._shifting["diff"], self._whole = self._lags.since_first, None
+        return True
 
     @property
     def columns(self) -> list[Column]:
@@ -136,7 +167,7 @@ class Expression(ast.NodeTransformer):
         return numbers
 
     def rows_moved_by(self, variable: str, row: int) -> Ints:
-        """The rows in which the factor changes with one row of a variable that it reads."""
+        """The rows in which the factor changes with one row of a variable, in time's order."""
         if not self.shifts:
             return np.array([row])
         inputs = {alias: self._argument(alias, slice(None)) for alias in self._inputs}
@@ -150,7 +181,8 @@ class Expression(ast.NodeTransformer):
             results.append([_numbers_or_codes(column) for column in columns])
         change = np.nansum(np.abs(np.subtract(results[0], results[1])), axis=0)
         # A mean over the whole sample moves every row a little.
-        return np.flatnonzero(change > 10 * np.median(change) + 1e-9 * change.max())
+        order = self._source.timeline.order
+        return order[change[order] > 10 * np.median(change) + 1e-9 * change.max()]
 
     def _resolve(self, tree: ast.Expression) -> None:
         self._nodes = list(ast.walk(tree))
@@ -183,8 +215,8 @@ class Expression(ast.NodeTransformer):
         own = self._scope.get(name)
         if callable(own) and not _is_formula_function(own):
             self.constants[name] = own
-        elif name not in FUNCTIONS and not hasattr(builtins, name):
-            nearest = suggest("C" if name in ("i", "factor") else name, FUNCTIONS)
+        elif name not in (*FUNCTIONS, *LAGS) and not hasattr(builtins, name):
+            nearest = suggest("C" if name in ("i", "factor") else name, [*FUNCTIONS, *LAGS])
             raise FormulaError(f"`{name}` in `{self.label}` is not a known function.{nearest}")
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(argument) for argument in node.keywords]
@@ -273,7 +305,7 @@ class Expression(ast.NodeTransformer):
     def _call(self, inputs: Mapping[str, Any]) -> Any:
         try:
             with np.errstate(all="ignore"):
-                names = {**FUNCTIONS, **self.constants, **inputs}
+                names = {**FUNCTIONS, **self._shifting, **self.constants, **inputs}
                 return stateful_eval(self._code, names, {}, self.state, None)
         except Exception as error:
             kind = type(error) if isinstance(error, DMLError) else FormulaError
@@ -305,6 +337,18 @@ class Expression(ast.NodeTransformer):
 
     def _columns_of(self, result: Any) -> list[Column]:
         return [Column(name, piece) for name, piece in self._pieces(result).items()]
+
+
+def change_error(label: str) -> FormulaError:
+    """The error for a ``diff`` that a model cannot take over periods of its own choosing."""
+    return FormulaError(
+        f"`{label}` cannot be a control here. `diff(x)` is the change between the two periods "
+        "that are compared, so it must be a term of its own, without a number of periods."
+    )
+
+
+def _called(function: ast.expr) -> str:
+    return str(getattr(function, "attr", getattr(function, "id", "")))
 
 
 def _is_formula_function(own: Any) -> bool:

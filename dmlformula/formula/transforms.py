@@ -89,6 +89,18 @@ def _bounded(transform: Callable[..., Any]) -> Callable[..., Any]:
     return bounded
 
 
+def _despite_gaps(transform: Callable[..., Any]) -> Callable[..., Any]:
+    """Have a transform learn its mean and scale from the rows that have a value, as in a lag."""
+
+    @functools.wraps(transform)
+    def fitted(x: Any, *args: Any, **kwargs: Any) -> Any:
+        if np.ndim(x) == 1 and (gaps := pd.isna(x)).any():
+            transform(x[~gaps], *args, **kwargs)
+        return transform(x, *args, **kwargs)
+
+    return fitted
+
+
 def _hashed(data: Any, levels: int, contrasts: Any = None, **options: Any) -> Coded:
     """formulaic marks its numbers as categories only for its own encoder."""
     return Coded(np.asarray(TRANSFORMS["hashed"](data, levels, **options)), contrasts)
@@ -97,6 +109,7 @@ def _hashed(data: Any, levels: int, contrasts: Any = None, **options: Any) -> Co
 FUNCTIONS: dict[str, Any] = {
     **TRANSFORMS,
     **{name: _bounded(TRANSFORMS[name]) for name in ("poly", "bs", "cr", "cs", "cc")},
+    **{name: _despite_gaps(TRANSFORMS[name]) for name in ("scale", "center", "standardize")},
     "C": categorical,
     "hashed": _hashed,
     "Treatment": Treatment,

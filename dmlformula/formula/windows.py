@@ -15,7 +15,10 @@ def check_windows(
     terms: Terms, roles: Mapping[str, list[Term]], controls: Sequence[Term], rows: Ints
 ) -> None:
     """Refuse a term such as ``y.diff()``, which holds the very value that it is to explain."""
-    probes = rows[len(rows) * np.array([7, 8, 9]) // 10]
+    if not any(expression.shifts for expression in terms.expressions.values()):
+        return
+    order = terms.source.timeline.order
+    probes = order[np.isin(order, rows)][len(rows) * np.array([7, 8, 9]) // 10]
     expressions = {role: terms.of(own) for role, own in roles.items()}
     for role, own in expressions.items():
         others = terms.of(controls)
@@ -32,7 +35,8 @@ def check_windows(
                     name = name if name.isidentifier() else f"Q({name!r})"
                     raise FormulaError(
                         f"`{other.label}` reads the same row's `{source.label}`, which is {role}. "
-                        "Use earlier rows only: put `.shift()` before `.diff()` or `.rolling()`, "
+                        f"Use earlier rows only, as in `lag(diff({name}))`, or "
+                        "put `.shift()` before `.diff()` or `.rolling()`, "
                         f"as in `{name}.shift().diff()`."
                     )
 

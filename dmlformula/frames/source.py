@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -11,6 +11,7 @@ import pandas as pd
 
 from ..errors import DataError, FormulaError, suggest
 from .columns import Column
+from .timeline import Timeline
 
 UNNAMED = re.compile(r"Unnamed: \d+|")
 """What readers call a column without a header: a saved index, or a trailing separator."""
@@ -26,12 +27,15 @@ class Source:
         The frame's own, or the row numbers of a frame that has none.
     names : list of str
         The columns, as text and without surrounding spaces.
+    timeline : Timeline
+        What ``lag`` follows.
     """
 
     def __init__(self, data: Any) -> None:
         self._sample: Any = None
         if isinstance(data, dict):
-            data = pd.DataFrame(data)
+            is_one_row = data and all(map(np.isscalar, data.values()))
+            data = pd.DataFrame([data] if is_one_row else data)
         if isinstance(data, pd.DataFrame):
             self._frame, self.index = data.copy(deep=not _COPIES_ON_WRITE), data.index
             headers = data.columns.tolist()
@@ -52,6 +56,7 @@ class Source:
             for spelling in {str(header), name}:
                 self._positions.setdefault(spelling, []).append(position)
         self._columns: dict[str, Column] = {}
+        self.timeline = Timeline(len(self))
 
     def __len__(self) -> int:
         return len(self.index)
@@ -92,6 +97,13 @@ class Source:
         """The same frame with other values in some columns."""
         other = copy.copy(self)
         other._columns = self._columns | {column.name: column for column in columns}
+        return other
+
+    def indexed(self, index: Mapping[str, Any]) -> "Source":
+        """The same frame, with its "unit" and "time" if it has any."""
+        other = copy.copy(self)
+        columns = {role: self.variable(role, given) for role, given in index.items()}
+        other.timeline = Timeline(len(self), **columns)
         return other
 
     def variable(self, what: str, given: Any) -> Column:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,23 +11,50 @@ from ..arrays import Floats, Ints, crossed
 
 @dataclass(frozen=True, eq=False)
 class Dependence:
-    """Rows are independent, clustered one or two ways, or consecutive periods of a time series.
+    """Rows are independent, clustered one or two ways, or dependent over some ``lags`` in time.
 
-    ``times`` numbers the periods of a time series, so that a dropped row leaves a gap.
+    ``times`` numbers the rows' periods, so that a dropped period leaves a gap.
     ``inflation`` scales each row, where fixed effects have taken degrees of freedom.
-    ``jackknife`` is whether estimates get the cluster jackknife in place of the sandwich.
+    ``small_sample`` asks for the cluster jackknife, or for the kernel's corrections.
     """
 
     clusters: tuple[Ints, ...] = ()
     lags: int | None = None
     times: Ints | None = None
     inflation: Floats | None = None
-    jackknife: bool = False
+    small_sample: bool = False
+
+    @property
+    def jackknife(self) -> bool:
+        """Whether estimates get the cluster jackknife in place of the sandwich."""
+        return bool(self.clusters and self.small_sample)
 
     @property
     def df(self) -> float:
-        """The sandwich's degrees of freedom: the clusters less one, or infinity."""
+        """The sandwich's degrees of freedom: the clusters less one, the kernel's, or infinity."""
+        if self.lags is not None and self.small_sample:
+            return self._kernel_moments[1]
         return float(min((int(cluster.max()) for cluster in self.clusters), default=np.inf))
+
+    @property
+    def _bartlett(self) -> Floats:
+        assert self.lags is not None
+        return 1 - np.abs(np.arange(-self.lags, self.lags + 1)) / (self.lags + 1)
+
+    @cached_property
+    def _kernel_moments(self) -> tuple[float, float]:
+        """The share of the variance that the kernel finds, and its degrees of freedom.
+
+        Both are exact for T independent periods whose mean is estimated. With the kernel's matrix
+        K and the demeaning M, they are tr(KM)/T and tr(KM)²/tr(KMKM).
+        """
+        assert self.times is not None
+        present = 1.0 * (np.bincount(self.times) > 0)
+        count, sums = present.sum(), present * _smoothed(present, self._bartlett)
+        trace = count - sums.sum() / count
+        squares = present @ _smoothed(present, self._bartlett**2)
+        squares += (sums.sum() / count) ** 2 - 2 * sums @ sums / count
+        return trace / count, trace**2 / squares
 
     @property
     def ways(self) -> tuple[Ints, ...]:
@@ -48,15 +76,20 @@ class Dependence:
         influence = self.inflated(influence)
         if self.clusters:
             total = self.across_ways([_clustered(influence, way) for way in self.ways])
+        elif self.times is not None:
+            series = cluster_sums(influence, self.times)
+            total = series.T @ _smoothed(series, self._bartlett)
+            total = (total + total.T) / 2 / (self._kernel_moments[0] if self.small_sample else 1)
         else:
             total = influence.T @ influence
-        if self.lags and self.times is not None:
-            series = np.zeros((self.times[-1] + 1, influence.shape[1]))
-            series[self.times] = influence
-            for lag in range(1, self.lags + 1):
-                cross = series[lag:].T @ series[:-lag]
-                total += (1 - lag / (self.lags + 1)) * (cross + cross.T)
         return np.asarray(total) / len(influence) ** 2
+
+
+def _smoothed(series: Floats, kernel: Floats) -> Floats:
+    """Each period's sum of its neighbours, under a kernel's weights."""
+    from scipy.ndimage import convolve1d
+
+    return convolve1d(series, kernel, axis=0, mode="constant")
 
 
 def cluster_sums(values: Floats, cluster: Ints) -> Floats:

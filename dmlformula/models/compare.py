@@ -8,17 +8,18 @@ from ..learning.composite import Best, Stack
 from ..learning.registry import ROLES, resolve
 from ..results.comparison import Comparison
 from ..results.results import Results
-from .did.score import did
+from .did.model import did
 from .iivm import iivm
 from .irm import irm
+from .lp.score import lp
 from .model import Candidates
 from .pliv import pliv
-from .plpr import plpr
+from .plpr.score import plpr
 from .plr import plr
 from .qte import qte
 
 MODELS: dict[str, Callable[..., Results]] = {
-    model.__name__: model for model in (plr, pliv, irm, iivm, plpr, did, qte)
+    model.__name__: model for model in (plr, pliv, irm, iivm, plpr, did, qte, lp)
 }
 
 

@@ -1,7 +1,7 @@
 """From a model, a formula and data to results."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -101,6 +101,10 @@ def fit_model(model: Model, formula: str, data: Any, given: Any) -> Any:
         for member in walk(learner)
     ]
     design = _design(model, parts, data, options, everyone)
+    if design.instruments:
+        # Those that a model adds are earlier values of its treatments.
+        for by_role in learner_sets:
+            by_role.setdefault("instrument", by_role["treatment"])
 
     splitter = splitter_for(
         design, [x for by_role in learner_sets for x in by_role.values()], options
@@ -152,11 +156,12 @@ def _design(
     named = [
         x for values in known for x in (values if isinstance(values, list | tuple) else [values])
     ]
+    by_unit = model.clusters_units and "unit" in model.index
     call = Call(
         formula,
-        Source(data),
+        Source(data).indexed(model.index),
         caller_scope(),
-        clusters=options.clusters or ([model.index["unit"]] if "unit" in model.index else []),
+        clusters=options.clusters or ([model.index["unit"]] if by_unit else []),
         weights=options.weights,
         index=model.index,
         folds=fold_columns(options.folds),
@@ -168,6 +173,7 @@ def _design(
         other_controls=list(
             dict.fromkeys(x.formula for x in learners if isinstance(x, WithControls))
         ),
+        compares_periods=model.compares_periods,
     )
     design = build_design(call, model)
     removes = model.absorbs and not model.removes_effects
@@ -179,6 +185,13 @@ def _design(
     with on_threads(options.n_jobs):
         design = model.reshape(design) if model.reshape else design
         return with_fixed_effects(design) if removes else design
+
+
+def _lost_clusters(design: Design) -> Iterator[str]:
+    counts = design.variables.clusters, design.account.n_clusters, design.cluster_counts
+    for name, given, used in zip(*counts, strict=False):
+        if used < given:
+            yield f"No row is used from {given - used:,} of the {given:,} clusters of `{name}`."
 
 
 def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record:
@@ -194,6 +207,7 @@ def _record(model: Model, formula: str, run: Run, splits: list[Split]) -> Record
         left_out = f", which leaves out {trimmed:,} of {design.n:,}" if trimmed else ""
         caveats.append(f"The estimate is for {kept}{left_out}.")
     notes = list(dict.fromkeys([*account.notes, *splits[0].notes]))
+    notes += _lost_clusters(design)
     if options.trim and not splits[0].overlaps:
         notes.append("`trim` had no effect: this score divides by no propensity.")
     first_stages = [split.instruments for split in splits if split.instruments]

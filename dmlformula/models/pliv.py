@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 from ..crossfit.crossfit import CrossFit
 from ..data.design import Design
+from ..data.periods import over_time
 from ..errors import check_choice
 from ..estimation.estimate import Estimate
 from ..estimation.record import Estimand
@@ -30,7 +31,14 @@ SCORES = {PARTIALLING_OUT: partialling_out, IV_TYPE: iv_type}
 
 @with_shared_options
 def pliv(
-    formula: str, data: Any, *, score: str = "partialling-out", **options: Unpack[Shared]
+    formula: str,
+    data: Any,
+    *,
+    score: str = "partialling-out",
+    unit: Any = None,
+    time: Any = None,
+    hac: int | None = None,
+    **options: Unpack[Shared],
 ) -> IVResults:
     """Estimate the partially linear model Y = θ′D + g(X) + U with instruments for D.
 
@@ -42,6 +50,8 @@ def pliv(
         20 levels, such as ``C(firm)``, is a fixed effect, as if it were named in ``absorb``.
     data : DataFrame
     score : {"partialling-out", "iv-type"}
+    unit, time, hac : optional
+        For a panel or a time series, as in ``plr``.
 
     Examples
     --------
@@ -57,8 +67,9 @@ def pliv(
         "Partially linear IV",
         Estimand("PLIV", "Coefficient on the treatment", score),
         SCORES[score],
-        ("score",),
+        ("score", "unit", "time", "hac"),
         roles={"treatment": "any", "instrument": "any"},
         absorbs=True,
+        **over_time(unit, time, hac),
     )
     return fit_model(model, formula, data, options)

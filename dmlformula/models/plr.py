@@ -8,7 +8,7 @@ from ..arrays import Floats
 from ..crossfit.crossfit import CrossFit
 from ..crossfit.sample import current_sample
 from ..data.design import Design
-from ..data.periods import serial
+from ..data.periods import over_time
 from ..errors import check_choice
 from ..estimation.estimate import Estimate, Representer
 from ..estimation.record import Estimand
@@ -56,8 +56,9 @@ def plr(
     data: Any,
     *,
     score: str = "partialling-out",
-    hac: int | None = None,
+    unit: Any = None,
     time: Any = None,
+    hac: int | None = None,
     **options: Unpack[Shared],
 ) -> Results:
     """Estimate the partially linear regression Y = θ′D + g(X) + U.
@@ -71,11 +72,13 @@ def plr(
     data : DataFrame
         pandas, polars or Arrow.
     score : {"partialling-out", "iv-type"}
+    unit, time : str, optional
+        The columns that index a panel or, with ``time`` alone, a time series. ``lag``, ``lead``
+        and ``diff`` follow them. A panel is clustered by unit; its fixed effects go in ``absorb``.
     hac : int, optional
-        For a time series: the lags of the Newey-West variance. Folds are then stretches of time,
-        with a gap of as many periods between training and held-out rows.
-    time : str, optional
-        The column that orders a time series. By default the rows are in order.
+        The lags of Newey-West errors or, with ``unit``, of Driscoll-Kraay errors. Folds are then
+        stretches of time. Without ``time`` the rows are taken to be in order. A time series of
+        T periods has 1.4·T^(1/3) lags by default.
 
     Examples
     --------
@@ -91,8 +94,8 @@ def plr(
         "Partially linear regression",
         Estimand("PLR", "Coefficient on the treatment", score),
         SCORES[score],
-        ("score", "hac", "time"),
+        ("score", "unit", "time", "hac"),
         absorbs=True,
-        **serial(hac, time),
+        **over_time(unit, time, hac),
     )
     return fit_model(model, formula, data, options)

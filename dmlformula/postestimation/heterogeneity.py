@@ -54,7 +54,7 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
     if effects is not None:
         # Times a moderator, a treatment's own fixed effects are no longer ones that are removed.
         run = replace(run.on(interacted(by, run.design)), score=partial(_iv_type, run.score))
-        record = _refitted(record, run)
+        record = refitted(record, run)
         function = partial(_leading, products(record.names, by.names), unseen)
         notes.append(f"From a refit with the treatments times `{by.label}`.")
     # Without a refit, g would hold one effect for all rows, so the first score is the one used.
@@ -84,11 +84,12 @@ def controlling_for(
     warning = _not_a_control(run, by)
     if refit and run.can_refit:
         run = run.on(with_moderators(by, run.design))
-        record = _refitted(record, run)
+        record = refitted(record, run)
     return record, run, [warning]
 
 
-def _refitted(record: Record, run: Run) -> Record:
+def refitted(record: Record, run: Run) -> Record:
+    """The record with what a refit says of its learners."""
     splits = run.splits()
     return replace(
         record,

@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Floats, Ints, Mask, spread_rows
 from ..data.controls import with_columns
 from ..data.design import Design
-from ..errors import DataError, DMLWarning, FormulaError, OptionError, quoted
+from ..errors import DataError, DMLWarning, FormulaError, quoted
 from ..fixed_effects.removal import changed
 from ..formula.expressions import present_rows
 from ..formula.parser import Term, parse_part
@@ -38,8 +38,6 @@ class Moderators:
 
 def present_in(design: Design, columns: list[Column]) -> Mask:
     """The rows in which the moderators have values."""
-    if design.layout is not None:
-        raise OptionError("`did` has no effects by group. Fit it on each group's units.")
     design.source.check_unchanged(column.name for column in columns)
     if design.index.unit_rows is not None:
         _refuse_changing(columns, *design.index.unit_rows)
@@ -57,7 +55,8 @@ def _refuse_changing(columns: list[Column], rows: Ints, unit: Ints) -> None:
         if np.diff(column.labels(slice(None)).codes[rows])[np.diff(unit) == 0].any():
             raise DataError(
                 f"`{column.name}` changes within units, so the effects by it cannot come from this "
-                f"fit. Refit with the treatments `d + d:{column.name}`, and it as a control."
+                "fit. Use a trait of the units, such as its value before the treatment. In `plpr` "
+                f"you can refit with the treatments `d + d:{column.name}`, and it as a control."
             )
 
 

@@ -20,8 +20,8 @@ from ..inference.confounding import Bias, benchmark_strength
 from ..inference.intervals import critical_value
 
 NOT_OFFERED = (
-    "`sensitivity` is offered for the results of `plr` and `irm` themselves, and not for other "
-    "models, groups, curves or aggregates."
+    "`sensitivity` is offered for the results of `plr`, `irm` and `did` themselves, and not for "
+    "other models, groups, curves or aggregates. After `did` it bounds the overall effect."
 )
 
 

@@ -23,9 +23,14 @@ def plot_effects(record: Record, ax: Any, alpha: float, joint: bool) -> Any:
     line[["lower", "upper", "low", "high"]] = np.hstack(
         [record.limits(alpha), record.limits(alpha, joint=True)]
     )
+    if record.model == "lp":
+        by_shock = {
+            record.treatments[j]: own for j, own in line.groupby(np.array(positions.blocks))
+        }
+        return plots.curves(by_shock, positions.axis, f"Response of {record.outcome}", level, ax)
     sides = dict(list(line.groupby(np.where(line["x"] < 0, "Before", "After"), sort=False)))
     lines = sides if positions.before else {"": line}
-    return plots.curves(lines, positions.axis, effect, level, ax, points=True)
+    return plots.curves(lines, positions.axis, effect, level, ax, True, positions.base)
 
 
 def plot_splits(record: Record, ax: Any, parameter: str | None, alpha: float) -> Any:

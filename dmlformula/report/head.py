@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
+import numpy as np
+
 from ..crossfit.splits import TWO_WAY_FOLDS
 from ..estimation.record import Estimand, Record
 from ..inference.instruments import WEAK_F
@@ -74,7 +76,7 @@ def _learners(labels: dict[str, str]) -> str:
 
 def _cross_fitting(record: Record) -> str:
     method, n_rep = record.method, len(record.split_params)
-    kind, count, asked, stratified = method.splits
+    kind, count, asked, stratified, gap = method.splits
     if kind == "none":
         return "none: there is nothing to learn"
     folds = f"{count} folds"
@@ -86,7 +88,7 @@ def _cross_fitting(record: Record) -> str:
         "rows": folds,
         "clusters": f"{folds} of whole clusters",
         "two-way": f"{count} x {folds} of clusters",
-        "time": f"{folds} of consecutive periods, gap of {method.lags}",
+        "time": f"{folds} of consecutive periods, gap of {method.lags if gap is None else gap}",
     }[kind]
     if stratified:
         folds += ", stratified"
@@ -101,7 +103,8 @@ def _errors(record: Record) -> str:
         law = f"t({record.df:.0f})" if record.noise is None else "jackknife"
         errors = f"clustered by {ways}, {law}"
     elif method.lags is not None:
-        errors = f"Newey-West, {method.lags} lags"
+        errors = f"{'Driscoll-Kraay' if method.is_panel else 'Newey-West'}, {method.lags} lags"
+        errors += f", t({shown_count(record.df)})" if np.isfinite(record.df) else ""
     return f"{errors}, with the spread between splits" if len(record.split_params) > 1 else errors
 
 

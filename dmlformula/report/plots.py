@@ -55,6 +55,7 @@ def curves(
     level: str,
     ax: Any,
     points: bool = False,
+    base: float | None = None,
 ) -> Any:
     """Effects along a variable. Each frame has x, effect, and pointwise and joint limits."""
     ax = _axes(ax, xlabel, ylabel)
@@ -88,6 +89,12 @@ def curves(
         )
         if (line["x"] == line["x"].round()).all():
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if base is not None:
+        ax.axvline(base, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
+        at_top = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points", "va": "top"}
+        ax.annotate("Base period", (base, 1), (3, -2), color=GREY, fontsize=9, **at_top)
+        if not any((line["x"] == base).any() for line in lines.values()):
+            ax.plot(base, 0, "o", color=GREY)
     _legend_above(ax)
     return ax
 

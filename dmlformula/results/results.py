@@ -19,7 +19,9 @@ from ..postestimation.individual.effects import Effects, effect_learner
 from ..postestimation.individual.features import find_features
 from ..postestimation.individual.policy import evaluate_rule, learn_policy
 from ..postestimation.individual.splits import check_model, treatment_of, with_folds
+from ..postestimation.moderators import Moderators
 from ..postestimation.sensitivity import analyse
+from ..postestimation.transformed import Derived
 from ..report.markup import confidence
 from ..runtime.caller import caller_scope, warn_caller
 from . import storage
@@ -63,6 +65,16 @@ class Results(Estimates):
                 f"`{what}` is not offered for groups, curves or aggregates of effects."
             )
         return self._run
+
+    # A model with very many parameters, as ``did`` has, puts one summary in their place for these.
+    def _for_moderators(self, what: str) -> Derived:
+        return self._record, self._rows(what, own=True)
+
+    def _moderated(self, record: Record, run: Run, by: Moderators) -> Derived:
+        return moderated(record, run, by)
+
+    def _for_sensitivity(self) -> Derived:
+        return self._record, self._rows("sensitivity")
 
     def predictions(self, rep: int = 0) -> pd.DataFrame:
         """One split's held-out predictions, before any clipping: a column for each nuisance."""
@@ -111,9 +123,9 @@ class Results(Estimates):
         >>> bool(groups.equality_test().pvalue < 0.05)
         True
         """
-        run = self._rows("gate", own=True)
+        record, run = self._for_moderators("gate")
         groups = find_groups(run.design, by, caller_scope())
-        return Results(*moderated(self._record, run, groups))
+        return Results(*self._moderated(record, run, groups))
 
     def cate(self, basis: str) -> "ConditionalResults":
         """The effect as a linear function of a formula's terms, with an intercept.
@@ -125,9 +137,9 @@ class Results(Estimates):
         >>> list(curve.predict({"x1": [-1.0, 0.0, 1.0]}))
         ['effect', 'se', 'lower', 'upper']
         """
-        run = self._rows("cate", own=True)
+        record, run = self._for_moderators("cate")
         columns, encoder = find_basis(run.design, basis, caller_scope())
-        record, derived = moderated(self._record, run, columns)
+        record, derived = self._moderated(record, run, columns)
         curve = Curve(record, encoder, tuple(self._record.names))
         return ConditionalResults(replace(record, kind="curve"), derived, curve)
 
@@ -226,7 +238,7 @@ class Results(Estimates):
         alpha: float = 0.05,
         null: float = 0.0,
     ) -> Sensitivity:
-        """Bound the bias from omitted confounders, for ``plr`` and ``irm``.
+        """Bound the bias from omitted confounders, for ``plr``, ``irm`` and ``did``'s overall ATT.
 
         Parameters
         ----------
@@ -251,8 +263,9 @@ class Results(Estimates):
         ['ci_lower', 'lower', 'estimate', 'upper', 'ci_upper']
         """
         scenario = {"cf_y": cf_y, "cf_d": cf_d, "rho": rho, "alpha": alpha, "null": null}
-        found = analyse(self._rows("sensitivity"), self._record, scenario, benchmark)
-        return Sensitivity(cf_y, cf_d, rho, alpha, null, *found, self._record)
+        record, run = self._for_sensitivity()
+        found = analyse(run, record, scenario, benchmark)
+        return Sensitivity(cf_y, cf_d, rho, alpha, null, *found, record)
 
     def balance(self, parameter: str | None = None) -> pd.DataFrame:
         """How the controls differ between two arms, of the instrument if there is one.

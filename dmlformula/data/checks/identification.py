@@ -41,7 +41,9 @@ def check_design(design: Design, needs: Requirements) -> list[DMLWarning]:
     roles = _columns_by_role(design)
     for role, values, names in roles:
         check_variation(role, values, names)
-    if 0 < len(design.instruments) < len(design.treatments):
+    # A panel model finds the instruments for the outcome's own lags.
+    lags = design.variables.past_outcomes.keys() if needs.within_units else set()
+    if 0 < len(set(design.instruments) - lags) < len(set(design.treatments) - lags):
         raise IdentificationError(
             f"There are fewer instruments ({quoted(design.instruments)}) than treatments "
             f"({quoted(design.treatments)}). Add one, or list an exogenous treatment among them."

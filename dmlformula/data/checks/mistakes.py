@@ -13,10 +13,7 @@ from ...errors import (
 )
 from ..design import Design
 
-LAG_BY_UNIT = (
-    "sort by time, add rows for any missing periods, and make it a column first with the same "
-    "method on `data.groupby(unit)`, as in `data.groupby(unit)[x].shift()`."
-)
+LAG_BY_UNIT = "use `lag(x)`, `lead(x)` or `diff(x)`, with the model's `unit=` and `time=`."
 
 _PERIOD = re.compile(r"year|yr|date|period|time|wave", re.IGNORECASE)
 _NINES = [10**digits - k for digits in range(2, 10) for k in (1, 2, 3)]

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ...arrays import Floats, Ints, Mask
-from ...errors import check_choice
+from ...errors import OptionError, check_choice, quoted
 from ...estimation.engine import Run
 from ...estimation.estimate import Borrowed, Estimate
 from ...estimation.record import Positions, Record
@@ -30,6 +31,9 @@ class Averages:
 
     layout: Staggered
     by: str
+    window: tuple[float, float] = (-np.inf, np.inf)
+    left_out: tuple[int, ...] = ()
+    """The cohorts that do not count."""
 
     def _cells(self) -> tuple[Ints, Ints]:
         cohort, period = np.array([cell[:2] for cell in self.layout.cells]).T
@@ -38,7 +42,8 @@ class Averages:
     def _buckets(self) -> dict[int, Mask]:
         cohort, period = self._cells()
         key = {"event": period - cohort, "group": cohort, "time": period}.get(self.by)
-        counted = (period >= cohort) | (self.by == "event")
+        counted = ((period >= cohort) | (self.by == "event")) & ~np.isin(cohort, self.left_out)
+        counted &= (period - cohort >= self.window[0]) & (period - cohort <= self.window[1])
         return (
             {} if key is None else {int(k): counted & (key == k) for k in np.unique(key[counted])}
         )
@@ -48,7 +53,9 @@ class Averages:
         """Where the buckets lie in a plot."""
         keys, layout = list(self._buckets()), self.layout
         if self.by == "event":
-            return Positions("Event time", keys, [key < -layout.anticipation for key in keys])
+            base = -layout.anticipation - 1
+            shown = base if base >= self.window[0] else None
+            return Positions("Event time", keys, [key <= base for key in keys], base=shown)
         if not keys or layout.periods.dtype.kind not in "iuf":
             return Positions()
         axis = "Cohort" if self.by == "group" else "Period"
@@ -95,11 +102,60 @@ def _averaged(joint: Borrowed | None, weights: Floats) -> Borrowed | None:
     return Borrowed(weights @ joint.change @ weights.T, np.outer(noise, noise))
 
 
-def aggregated(record: Record, run: Run, by: str) -> tuple[Derived, Derived]:
+def _in_window(layout: Staggered, window: Any, balanced: bool) -> tuple[Averages, list[str]]:
+    """The event study over some event times, and what the summary must say of its cohorts."""
+    low, high = (-np.inf, np.inf) if window is None else _checked(window)
+    seen: dict[int, set[int]] = {}
+    for cell in layout.cells:
+        seen.setdefault(cell.cohort, set()).add(cell.period - cell.cohort)
+    left_out, notes = [], []
+    if balanced:
+        longest = {g: min(set(range(len(own) + 1)) - own) - 1 for g, own in seen.items()}
+        high = max(min(longest.values()), 0) if high == np.inf else high
+        if len(left_out := [g for g in seen if longest[g] < high]) == len(seen):
+            raise OptionError(
+                f"No cohort has an effect at every event time from 0 to {high}. The latest end "
+                f"for a balanced window is {max(longest.values())}."
+            )
+        notes.append(f"Every cohort here has an effect at each event time from 0 to {high}.")
+        if left_out:
+            notes[0] += f" Left out: {quoted(map(layout.label, left_out), most=12)}."
+    if not any(max(low, 0) <= event <= high for own in seen.values() for event in own):
+        raise OptionError(
+            f"`window={window}` holds no effect after the treatment. It counts periods from the "
+            f"first treated one, which is 0; the last here is {max(map(max, seen.values()))}."
+        )
+    return Averages(layout, "event", (low, high), tuple(left_out)), notes
+
+
+def _checked(window: Any) -> tuple[float, float]:
+    ends = list(window) if isinstance(window, list | tuple) else []
+    if len(ends) != 2 or not all(end is None or isinstance(end, Integral) for end in ends):
+        raise OptionError(
+            f"`window` is the first and the last event time, such as `(-5, 5)`, not {window!r}."
+        )
+    return -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
+
+
+def aggregated(
+    record: Record, run: Run, by: str, window: Any = None, balanced: bool = False
+) -> tuple[Derived, Derived]:
     """Averages of group-time effects, and their own overall average."""
     check_choice("by", by, AVERAGES)
-    averages = Averages(run.design.layout, by)
-    record, derived = transformed(record, run, averages, AVERAGES[by], positions=Positions())
+    if balanced not in (True, False):
+        raise OptionError("`balanced` is True or False. For R's `balance_e`, end `window` there.")
+    averages, words = Averages(run.design.layout, by), AVERAGES[by]
+    if window is not None or balanced:
+        if by != "event":
+            raise OptionError(
+                "`window` and `balanced` belong to `aggregate('event')`, whose `overall` is the "
+                "average over that window."
+            )
+        averages, notes = _in_window(run.design.layout, window, balanced)
+        record = replace(record, caveats=[*record.caveats, *notes])
+        keys = averages.positions.values
+        words += f", from {keys[0]} to {keys[-1]}{', balanced' if balanced else ''}"
+    record, derived = transformed(record, run, averages, words, positions=Positions())
 
     def part(which: slice, **changes: Any) -> Derived:
         chosen = derived.derive(partial(Estimate.select, which=which))

@@ -10,7 +10,7 @@ from ...arrays import Floats, Ints, Mask
 from ...data.checks.small_samples import SMALL_ARM
 from ...data.design import Design
 from ...data.factors import Grouping
-from ...data.periods import period_label
+from ...frames.calendar import period_label
 
 NEVER = np.iinfo(np.int32).max
 """The cohort of a unit that is not treated in any period of the data."""
@@ -86,6 +86,8 @@ class Staggered:
     cells: list[Cell]
     factors: list[tuple[Grouping, Ints]]
     row: Ints
+    rows_read: Ints | None = None
+    """For each of the design's rows, how many of the user's rows the cells read."""
 
     def user_rows(self, cell: Cell, rows: Ints) -> Ints:
         """Where ``factors`` has some of the design's rows: for a unit, in the earlier period."""

@@ -14,12 +14,12 @@ from ...data.controls import Controls
 from ...data.design import Design
 from ...data.periods import (
     by_unit_and_time,
-    period_label,
+    check_units_are_whole,
     periods_of,
-    uneven,
     without_empty_periods,
 )
 from ...errors import DataError, IdentificationError, OptionError, SmallSampleWarning, quoted
+from ...frames.calendar import period_label, uneven
 from ...limits import MAX_CELLS, check_size
 from .cells import NEVER, Cell, ComparisonGroup, Group, Staggered
 from .levels import across_periods
@@ -45,7 +45,7 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
     if "unit" not in rows.index.panel and any(by_period):
         raise OptionError("`did` compares periods, so it cannot cluster by them. Cluster by group.")
     if "unit" in rows.index.panel:
-        rows = by_unit_and_time(rows)
+        check_units_are_whole(rows := by_unit_and_time(rows))
     lay_out = partial(_laid_out, control, anticipation, base, given)
     panel, layout, skipped = lay_out(rows)
     read = _rows_read(panel, layout)
@@ -54,7 +54,8 @@ def staggered(control: str, anticipation: int, base: str, given: Any, design: De
     if not (used := read.any(axis=0)).all():
         kept = panel.row[:, used]
         panel, layout, _ = lay_out(rows.take(np.sort(kept[kept >= 0])))
-    design, n_used = panel.design, int(read.sum())
+    design, n_used = _with_changes(panel.design, layout.cells), int(read.sum())
+    layout = replace(layout, rows_read=read.sum(axis=0)[used])
     small = dict.fromkeys(layout.label(cell.cohort) for cell in layout.cells if cell.is_small)
     caveat = (
         f"Small cohorts (under {SMALL_ARM} independent units) borrow the comparison group's "
@@ -127,6 +128,8 @@ def _notes(
 ) -> Iterator[str]:
     """What was left out, and why."""
     cohort, unread = panel.cohort, ((panel.row >= 0) & ~read).sum(axis=0)
+    if any(cell.view for cell in layout.cells):
+        yield _controls_note(panel.design, layout)
     if uneven(layout.periods):
         yield "The periods are unevenly spaced; event time counts periods of the data."
     if (early := (cohort >= 0) & (cohort <= layout.anticipation)).any():
@@ -145,6 +148,17 @@ def _notes(
         )
     for reason, cells in skipped.items():
         yield f"Not estimated, as they have {reason}: {quoted(cells)}."
+
+
+def _controls_note(design: Design, layout: Staggered) -> str:
+    last = f"{layout.anticipation + 1} periods" if layout.anticipation else "the last period"
+    note = (
+        "The controls come from the earlier period of each comparison: for effects after the "
+        f"treatment, that is {last} before it."
+    )
+    if changes := sorted(design.variables.changes):
+        note += f" The change between the two periods is taken for {quoted(changes)}."
+    return note
 
 
 def _given_cohorts(design: Design, given: Any, time: Ints, periods: pd.Index) -> Ints:
@@ -206,6 +220,7 @@ def _by_unit(design: Design, time: Ints, periods: pd.Index, given: Ints | None) 
         for period, rows in enumerate(np.where(row < 0, firsts, row)):
             then = {formula: x.take(rows) for formula, x in design.by_formula().items()}
             units = units.with_view(_view(period), then)
+    units = replace(units, index=replace(units.index, unit_rows=(design.rows, unit)))
     if design.weights is not None and (design.weights != design.weights[firsts[unit]]).any():
         units = units.noting(
             "The weights change within units; each unit has that of its first period."
@@ -216,8 +231,28 @@ def _by_unit(design: Design, time: Ints, periods: pd.Index, given: Ints | None) 
     return _Panel(units, cohort, np.where(row < 0, 0.0, design.y[row]), row, recorded)
 
 
-def _view(period: int) -> str:
-    return f"period {period}"
+def _view(*periods: int) -> str:
+    return f"period {' to '.join(map(str, periods))}"
+
+
+def _with_changes(design: Design, cells: list[Cell]) -> Design:
+    """Give each pair of periods the earlier one's controls, with the changes that are asked for."""
+    if not design.variables.changes:
+        return design
+    pairs = {(min(c.period, c.base), max(c.period, c.base)) for c in cells if c.view}
+    columns = len(pairs) * design.x.shape[1]
+    check_size("controls of the comparisons", design.n, columns, design.n * columns)
+    for first, last in sorted(pairs):
+        controls = design.by_formula(_view(first))
+        for formula, x in controls.items():
+            names = x.names[: x.dense.shape[1]]
+            changes = [name in design.variables.changes for name in names]
+            dense = np.where(
+                changes, design.controls(_view(last), formula).dense - x.dense, x.dense
+            )
+            controls[formula] = Controls(np.asfortranarray(dense), x.sparse, x.names)
+        design = design.with_view(_view(first, last), controls)
+    return design
 
 
 def _varies(x: Controls, first: Ints) -> bool:
@@ -275,8 +310,9 @@ class _Finder:
         cohort = f"cohort {layout.label(g)}"
         if self._control == "never":
             others, name = others & (layout.cohort >= len(layout.periods)), "never treated"
+        periods = sorted([t, b])[: 2 if self._design.variables.changes else 1]
         if layout.outcomes is not None:
-            both = seen[t] & seen[b] & self._recorded[min(t, b)]
+            both = seen[t] & seen[b] & self._recorded[periods].all(axis=0)
             treated, sides = (
                 self._group(cohort, own & both),
                 [(self._group(name, others & both), -1)],
@@ -297,8 +333,8 @@ class _Finder:
             ComparisonGroup(group, sign, self._group("", group.rows | treated.rows).rows)
             for group, sign in sides
         ]
-        view = _view(min(t, b))
-        return Cell(g, t, b, treated, comparisons, view if self._design.has_view(view) else "")
+        view = _view(*periods) if self._design.has_view(_view(0)) else ""
+        return Cell(g, t, b, treated, comparisons, view)
 
 
 def _small_comparison(

@@ -1,6 +1,7 @@
 """One group's mean outcome at the treated rows' controls."""
 
 from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,20 @@ from .levels import effects_in
 _ON_TREATED = Contrast({1: 1, 0: -1}, among=1)
 _LEAST_OVERLAP = 0.05
 """Controls that leave less than this share of the variance of being treated separate the sides."""
+
+
+class Lead(NamedTuple):
+    """One comparison, on the rows of the treated and of a group."""
+
+    signal: Floats
+    kept: Mask | bool
+    """The rows that ``trim`` keeps."""
+    scale: Floats | float
+    """What scales each row's influence, for its leverage."""
+    p: Floats
+    y: Floats
+    g: Floats
+    """The group's mean outcome at each row's controls."""
 
 
 def _keys(fit: CrossFit, cell: Cell, comparison: ComparisonGroup) -> tuple[Hashable, Hashable]:
@@ -78,11 +93,8 @@ def requests_for(fit: CrossFit, cell: Cell, comparison: ComparisonGroup) -> dict
 
 def compared(
     fit: CrossFit, cell: Cell, comparison: ComparisonGroup, fitted: Mapping[Hashable, Nuisance]
-) -> tuple[Floats, Mask | bool, Floats | float]:
-    """The signal of the treated rows' lead over a group, on the rows of both.
-
-    Also returns the rows that ``trim`` keeps, and what scales each row's influence.
-    """
+) -> Lead:
+    """The treated rows' lead over a group."""
     design, rows = fit.design, np.flatnonzero(comparison.with_treated)
     (name, y), arm = design.layout.target(cell, design), cell.treated.rows[rows]
     learned, effects = fitted.get(_keys(fit, cell, comparison)[1]), effects_in(fit, cell, rows, arm)
@@ -104,7 +116,8 @@ def compared(
         else:
             g = _own_model(fit, cell, comparison, fitted, y, rows)
         if effects is None:
-            return Assignment(arm, p).signal(y[rows], {0: g}, _ON_TREATED), inside, 1.0
+            signal = Assignment(arm, p).signal(y[rows], {0: g}, _ON_TREATED)
+            return Lead(signal, inside, 1.0, p, y[rows], g)
         regression, both = (
             _regression(fit, cell, rows, p, effects, learned),
             np.column_stack([g, g]),
@@ -118,7 +131,8 @@ def compared(
     if effects is not None:
         taken = inflation(effects, range(len(effects.blocks)), regression.last.span.clusters)
         scale = scale if taken is None else scale * taken
-    return assignment.signal(y[rows], means, _ON_TREATED), inside, scale
+    signal = assignment.signal(y[rows], means, _ON_TREATED)
+    return Lead(signal, inside, scale, p, y[rows], means[0])
 
 
 def _own_model(

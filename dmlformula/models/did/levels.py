@@ -31,7 +31,9 @@ def effects_in(fit: CrossFit, cell: Cell, rows: Ints, treated: Mask) -> Effects 
     differences remove its levels' constant effects.
     """
     design, found = fit.design, []
-    for factor, codes in design.layout.factors:
+    # A benchmark of the sensitivity leaves some out.
+    present = {factor.name for factor in design.factors.values()}
+    for factor, codes in (pair for pair in design.layout.factors if pair[0].name in present):
         own = factor._replace(codes=codes).take(design.layout.user_rows(cell, rows))
         if (
             factor.why_large == DECLARED

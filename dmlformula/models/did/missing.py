@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from ...arrays import Ints, varies_within
-from ...data.periods import numbered
 from ...data.reading import Reading, UsableRows, complete_rows
 from ...errors import quoted
 from ...formula.expressions import present_rows
 from ...formula.parser import Term
 from ...formula.terms import Terms
+from ...frames.calendar import numbered
 from ...frames.columns import Column
 
 

@@ -1,0 +1,1 @@
+"""The partially linear panel model."""
