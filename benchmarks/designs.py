@@ -262,6 +262,56 @@ def time_series(rng):
     return draw
 
 
+def dynamic_panel(instrumented, rng):
+    """200 units in 7 periods. The treatment is endogenous, or follows the outcome's lag."""
+    own, frames = rng.standard_normal(200), []
+    y = own
+    for t in range(-10, 7):
+        (z, v, u), x = rng.standard_normal((3, 200)), normal(rng, 200, p=5) + 0.3 * own
+        m, g = _smooth(x)
+        d = own + m + v + (z + 0.7 * u if instrumented else -0.1 * y)
+        y = (0 if instrumented else 0.5 * y) + THETA * d + g + own + u
+        frames.append(frame(x, y=y, d=d, z=z, unit=range(200), time=t))
+    formula = "y ~ d | . | z" if instrumented else "y ~ d + lag(y) | . - z"
+    return Draw(
+        pd.concat(frames[10:]), None, "plpr", formula, options={"unit": "unit", "time": "time"}
+    )
+
+
+def serial_instrument(units, periods, rng):
+    """Errors and an instrument that persist, and of which all units share a part."""
+    shape = (8, units, periods)
+    shocks = rng.standard_normal(shape) + 0.5 * rng.standard_normal((8, 1, periods))
+    *x, z, v, u = lfilter([0.75], [1, -0.5], shocks).reshape(8, -1)
+    (m, g), (unit, time) = _smooth(np.array(x)), np.divmod(np.arange(units * periods), periods)
+    d = m + (z := z + 0.5 * m) + v + 0.5 * u
+    data = frame(x, y=THETA * d + g + u, d=d, z=z, unit=unit, time=time)
+    options = {"time": "time"} | ({"unit": "unit", "hac": 5} if units > 1 else {})
+    return Draw(data, None, "pliv", "y ~ d | . - unit | z", options=options)
+
+
+def changing_control(rng):
+    """Two periods, with a control that moves the outcome nonlinearly and grows for the treated."""
+    x, treated = normal(rng, 2000, p=3), np.tile(rng.random(1000) < 0.4, 2)
+    time, x[1:] = np.repeat([0, 1], 1000), np.tile(x[1:, :1000], 2)
+    x[0, 1000:] = x[0, :1000] + 0.6 * (x[0, 1000:] + treated[1000:])
+    y = THETA * treated * time + np.abs(x[0]) + x[0] + time * np.tanh(x[1]) + treated
+    data = frame(x, y=y + rng.standard_normal(2000), d=treated * time, time=time)
+    keys = {"unit": "unit", "time": "time"}
+    return Draw(
+        data.assign(unit=data.index % 1000), None, "did", "y ~ d | . + diff(x1)", options=keys
+    )
+
+
+def effect_by_trait(rng):
+    """One cohort's effect among the units with a negative control; the others' is greater."""
+    data = dml.datasets.make_did(1000, periods=2, p=3, seed=rng.integers(2**32))
+    data["y"] += data.d * (data.x1 > 0)
+    draw = Draw(data, None, "did", "y ~ d | x1 + x2 + x3", options={"unit": "unit", "time": "time"})
+    draw.read = lambda result: result.gate("x1 > 0").summary_frame().iloc[0]
+    return draw
+
+
 DESIGNS = {
     "figure-1": figure_1,
     "linear": linear,
@@ -290,4 +340,10 @@ DESIGNS = {
     "unit-trends": unit_trends,
     "irm-levels": interactive_levels,
     "threshold": threshold,
+    "plpr-instrument": partial(dynamic_panel, True),
+    "plpr-lag": partial(dynamic_panel, False),
+    "pliv-series": partial(serial_instrument, 1, 600),
+    "driscoll-kraay": partial(serial_instrument, 15, 60),
+    "did-change": changing_control,
+    "did-gate": effect_by_trait,
 }

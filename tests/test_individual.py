@@ -210,3 +210,12 @@ def test_a_flat_learner_has_no_slope_and_the_summary_is_weighted():
         flat.calibration()
     mean = str(fit.iate()).split("Held-out effect")[1].split()[0]
     assert float(mean) == pytest.approx(1.5, abs=0.1)
+
+
+def test_effects_are_saved_and_tabulated_by_their_calibration(tmp_path):
+    found = dml.irm("y ~ d | .", dml.datasets.make_irm(), learner="lasso", n_rep=1).iate(
+        "x1", "lasso"
+    )
+    found.save(tmp_path / "effects.json")
+    assert str(dml.table(dml.load(tmp_path / "effects.json"))) == str(dml.table(found))
+    assert found.predict({"x1": 0.5}).equals(found.predict({"x1": [0.5]}))

@@ -119,3 +119,7 @@ def test_shocks_that_units_share_need_driscoll_kraay():
 
 def test_a_series_has_newey_west_errors_by_default():
     assert_same(*(dml.plr("y ~ d | 1", series(), time="t", hac=hac) for hac in (None, 10)))
+
+
+def test_a_table_shows_no_clusters_for_a_series():
+    assert "Clusters" not in str(dml.table(dml.plr("y ~ d | 1", series(), time="t")))

@@ -141,6 +141,8 @@ def _columns(results: Any) -> dict[str, Any]:
         results = {f"({k + 1})": result for k, result in enumerate(listed)}
     if not results:
         raise OptionError("`table` needs one or more results.")
+    # Individual effects are shown by their calibration.
+    results = {k: x.calibration() if hasattr(x, "calibration") else x for k, x in results.items()}
     for name, result in results.items():
         if _errors(result) is None or not all(hasattr(result, x) for x in _NEEDED):
             raise OptionError(
@@ -214,12 +216,13 @@ def _facts(result: Any, renames: Mapping[str, str]) -> dict[str, str]:
     if record is None:
         groups = getattr(result, "n_groups", None)
         return facts | {"Clusters": "" if groups is None else f"{np.min(groups):,}"}
+    is_clustered = np.isfinite(record.df) and record.method.lags is None
     return facts | {
         "Estimand": record.estimand.abbreviation,
         "Learner": _learner(set(record.method.learners.values())),
         "Fixed effects": ", ".join(record.method.fixed_effects),
         "Weights": record.method.weights,
-        "Clusters": f"{record.df + 1:,.0f}" if np.isfinite(record.df) else "",
+        "Clusters": f"{record.df + 1:,.0f}" if is_clustered else "",
         "Effective clusters": effective_clusters(record),
         "First-stage F": f"{first_stage_table(record)['F'].min():,.1f}"
         if record.first_stages

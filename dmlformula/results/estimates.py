@@ -74,17 +74,17 @@ class Estimates:
 
     @property
     def df_resid(self) -> float:
-        """The clusters less one, or else infinity. The tests use ``df``, which may be less."""
+        """The clusters less one, a kernel's, or infinity. Tests use ``df``, which may be less."""
         return self._record.df
 
     @property
     def df(self) -> pd.Series:
-        """Each parameter's degrees of freedom: its effective clusters less one, or infinity."""
+        """Each parameter's degrees of freedom: with clusters, the effective ones less one."""
         return self._series(self._record.df_params)
 
     @property
     def use_t(self) -> bool:
-        """Whether tests use Student's t, as they do with clusters, and not the normal."""
+        """Whether tests use Student's t, as they do with dependent rows, and not the normal."""
         return bool(np.isfinite(self.df_resid))
 
     @property

@@ -1,5 +1,6 @@
 """Individual effects, and the results of their tests."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -165,6 +166,10 @@ class IndividualEffects:
             "Learner": own.learner.label,
         }
         return summarise_effects(record, lines, own.mean[used], design.row_weights[used])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the calibration to a JSON file. To keep the effects and ``predict``, pickle."""
+        self.calibration().save(path)
 
     def __repr__(self) -> str:
         return self.summary().as_text()

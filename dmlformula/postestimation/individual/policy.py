@@ -135,7 +135,7 @@ def _arms(record: Record, run: Run, what: str) -> Arms:
 
 def _costs(design: Design, arms: Arms, cost: Any) -> Floats:
     """``(n, arms − 1)``, from a number or a column, or from one of those for each arm."""
-    by_arm = dict.fromkeys(arms.levels[1:], cost)
+    by_arm = dict.fromkeys(arms.levels[1:], 0 if cost is None else cost)
     if isinstance(cost, Mapping):
         by_arm = {str(level): value for level, value in cost.items()}
     if set(by_arm) != set(arms.levels[1:]):
