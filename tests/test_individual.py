@@ -219,3 +219,11 @@ def test_effects_are_saved_and_tabulated_by_their_calibration(tmp_path):
     found.save(tmp_path / "effects.json")
     assert str(dml.table(dml.load(tmp_path / "effects.json"))) == str(dml.table(found))
     assert found.predict({"x1": 0.5}).equals(found.predict({"x1": [0.5]}))
+
+
+def test_an_effect_is_not_extrapolated_without_bound():
+    data = dml.datasets.make_irm(2000)
+    data["y"] += data.d * data.x1.clip(0) * data.x2.clip(0) * 3
+    found = dml.irm("y ~ d | .", data, learner="boosting", n_rep=1).iate("x1 + x2")
+    near, far = found.predict({"x1": [1.5, 1000], "x2": [1.5, 1000]})["effect"]
+    assert 5 < near < 11 and far < 500
