@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from ..arrays import Floats
 from ..data.controls import Controls
@@ -16,15 +17,26 @@ from .smooth import KernelRidge
 from .splines import Splines
 from .trees import StackBoosting
 
-_RANKING = 0.01
+_RIDGE = 0.8
+_EVIDENCE = 8.0
+"""The fall in the loss, in rows' worth of noise, at which the fitted weights count for half."""
 
 
 @dataclass(frozen=True)
 class _EffectStack(Stack):
-    """A stack that keeps a trace of its first member, so that it ranks the rows even if flat."""
+    """A stack that keeps to a ridge and a constant, its first members, unless others do better.
+
+    Where effects differ little, fitted weights are mostly noise, and differ from fold to fold.
+    """
+
+    rows: int = 0
 
     def _weights(self, errors: Floats) -> Floats:
-        return (1 - _RANKING) * super()._weights(errors) + _RANKING * np.eye(len(errors))[0]
+        fitted, plain = super()._weights(errors), np.zeros(len(errors))
+        plain[:2] = _RIDGE, 1 - _RIDGE
+        noise = np.diag(errors).min() / self.rows or 1.0
+        gain = (plain @ errors @ plain - fitted @ errors @ fitted) / noise
+        return plain + expit(2 * (gain / _EVIDENCE - 1)) * (fitted - plain)
 
     def crossfit(self, prepared: Controls, job: Job) -> list[Floats]:
         found = super().crossfit(prepared, job)
@@ -51,7 +63,8 @@ def _bounds(job: Job, fold: int) -> tuple[float, float]:
 def default_for_effects(rows: int) -> Learner:
     """Its weights are nested: chosen on the rows that are then tested, they would find noise."""
     members = [Ridge(alpha=rows), Mean(), Lasso(), LASSO, KernelRidge(), Splines()]
-    return Named([_EffectStack([*members, StackBoosting(), BoostedLasso()], nested=True)], "auto")
+    members += [StackBoosting(), BoostedLasso()]
+    return Named([_EffectStack(members, nested=True, rows=rows)], "auto")
 
 
 SLOPE = Stack([Mean(), Splines(), StackBoosting()])
