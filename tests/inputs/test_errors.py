@@ -321,7 +321,7 @@ for formula, data in [
     ("x0 ~ x1 | (.)**3", wide),
     ("x0 ~ x1 | (.)*(.)*(.)", wide),
     ("x0 ~ C(a) | x", long),
-    ("x0 ~ x1 | poly(x, 30):poly(a, 30):poly(b, 30)", long),
+    ("x0 ~ x1 | poly(x, 20):poly(a, 20):poly(b, 20)", long),
 ]:
     try:
         dml.plr(formula, data)

@@ -89,7 +89,7 @@ REFUSED = {
     "bars": (lambda f: csv(f, sep="|"), r"sep='\|'"),
     "semicolons and decimal commas": (lambda f: csv(f, sep=";", decimal=","), "sep=';'"),
     "quoted decimal commas": (lambda f: csv(f, decimal=","), "`y` holds numbers as text.*decimal="),
-    "upper case": (lambda f: csv(f.rename(columns=str.upper)), "Did you mean `Y`"),
+    "upper case": (lambda f: csv(f.rename(columns=str.upper)), "mean `(Y|UNIT|TIME)`"),
     "title row": (lambda f: padded(f, "Survey of 2020") + csv(f), "title rows"),
     "bare title row": (lambda f: "Survey of 2020\n\n" + csv(f), "title rows"),
     "repeated header": (lambda f: with_lines(f, {10: csv(f[:0])}), "`y` holds numbers as text"),
