@@ -122,7 +122,7 @@ DESIGNS = {
     **{
         f"{treated} of 50 treated, {periods} periods": one_cohort(treated, periods)
         for treated in (1, 5, 12, 25)
-        for periods in (4, 20)
+        for periods in (3, 20)
     },
     "38 of 50 treated, 10 periods": one_cohort(38, 10),
     "5 of 50, 12 periods, random walks": one_cohort(5, 12, persistence=1.0),
@@ -160,8 +160,10 @@ if __name__ == "__main__":
     parser.add_argument("--draws", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--unseen", action="store_true", help="designs not used in development")
+    parser.add_argument("--only", default="", help="the designs whose names hold this text")
     given = parser.parse_args()
     designs = UNSEEN if given.unseen else DESIGNS
+    designs = {name: design for name, design in designs.items() if given.only in name}
     seeds = range(given.seed, given.seed + given.draws)
     print("| Design | Size, % | Power, % | Joint band covers, % |\n|---|--:|--:|--:|")
     print(*Parallel(-1)(delayed(row)(*named, seeds) for named in designs.items()), sep="\n")

@@ -141,3 +141,12 @@ def test_every_row_and_cluster_is_accounted_for(seed):
     assert result.nobs + result.n_dropped + record.n_left_out == len(data)
     given = data.unit.nunique()
     assert f"from {given - used:.0f} of the {given} clusters" in " ".join(record.notes)
+
+
+def test_an_ample_comparison_group_learns_one_model_for_each_period():
+    data = dml.datasets.make_did(10_500, periods=4, p=3)
+    found = dml.did("y ~ d | x1 + x2 + x3", data, unit="unit", time="time", n_rep=1, n_folds=2)
+    outcomes = found.diagnostics.query("role == 'outcome'").nuisance.unique()
+    assert sorted(name[5:13] for name in outcomes) == ["2 less 1", "3 less 1", "4 less 1"]
+    event = found.aggregate("event")
+    assert (abs(event.params - [0, 0, 0.5, 1, 1.5]) < 3 * event.bse).all()

@@ -45,8 +45,8 @@ def jackknife(influence: Floats, leverage: Leverage, cluster: Ints) -> Floats:
         shifts = sums / (1 - traces)[:, None]
     else:
         shifts = _shifts(sums, leverage, cluster)
-    shifts[traces != 0] *= np.sqrt(1 - 1 / np.count_nonzero(traces))
-    return shifts
+    counts = traces != 0
+    return shifts * (1 + counts * (np.sqrt(1 - 1 / np.count_nonzero(counts)) - 1))[:, None]
 
 
 def _shifts(sums: Floats, leverage: Leverage, cluster: Ints) -> Floats:

@@ -1,6 +1,7 @@
 """The two-by-two comparisons that a staggered treatment is made of."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -103,6 +104,22 @@ class Staggered:
             return design.outcome, design.y
         name = f"{design.outcome}, {self.label(cell.period)} less {self.label(cell.base)}"
         return name, self.outcomes[cell.period] - self.outcomes[cell.base]
+
+    @cached_property
+    def anchors(self) -> dict[tuple[int, int], int]:
+        """By cohort and period, the first period in which a cell's comparison group serves.
+
+        It is given only where that group serves in at least as many pairs of periods as periods.
+        """
+        alike: dict[tuple[int, str], list[Cell]] = {}
+        for cell in () if self.outcomes is None else self.cells:
+            alike.setdefault((id(cell.comparisons[0].group), cell.view), []).append(cell)
+        found: dict[tuple[int, int], int] = {}
+        for cells in alike.values():
+            pairs = {(cell.period, cell.base) for cell in cells}
+            if len(periods := np.unique([*pairs])) <= len(pairs):
+                found |= {(cell.cohort, cell.period): int(periods[0]) for cell in cells}
+        return found
 
     @property
     def before(self) -> list[bool]:

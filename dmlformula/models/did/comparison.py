@@ -1,6 +1,6 @@
 """One group's mean outcome at the treated rows' controls."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +18,15 @@ from ...estimation.unshrunk import Unshrunk
 from ...fixed_effects.effects import Effects
 from ...fixed_effects.removal import inflation
 from ..potential import Assignment, Contrast
-from .cells import Cell, ComparisonGroup
+from .cells import Cell, ComparisonGroup, Group
 from .levels import effects_in
 
 _ON_TREATED = Contrast({1: 1, 0: -1}, among=1)
 _LEAST_OVERLAP = 0.05
 """Controls that leave less than this share of the variance of being treated separate the sides."""
+_AMPLE = 5_000
+"""A comparison group of so many units gains little from the treated rows, and learns by itself.
+Its model then serves every cohort."""
 
 
 class Lead(NamedTuple):
@@ -40,17 +43,31 @@ class Lead(NamedTuple):
     """The group's mean outcome at each row's controls."""
 
 
-def _keys(fit: CrossFit, cell: Cell, comparison: ComparisonGroup) -> tuple[Hashable, Hashable]:
-    """What tells one outcome model, and one propensity model, from another."""
-    change = None if fit.design.layout.outcomes is None else (cell.period, cell.base)
-    rows = id(comparison.group), cell.view
-    return ("outcome", change, *rows), ("propensity", id(cell.treated), *rows)
+def _propensity_key(cell: Cell, comparison: ComparisonGroup) -> Hashable:
+    return "propensity", id(cell.treated), id(comparison.group), cell.view
+
+
+def _outcome_models(fit: CrossFit, cell: Cell, group: Group) -> dict[Hashable, tuple[int, Cell]]:
+    """The models that add up to a group's outcome in a cell: for each, its sign and its periods.
+
+    In a panel every change is the difference of two changes since one period. So the default, which
+    is costly, learns one model for each period in place of one for each pair.
+    """
+    layout, parts = fit.design.layout, [(1, cell)]
+    if fit.is_default() and (first := layout.anchors.get((cell.cohort, cell.period))) is not None:
+        ends = (1, cell.period), (-1, cell.base)
+        parts = [(sign, cell._replace(period=t, base=first)) for sign, t in ends if t != first]
+    return {
+        (layout.outcomes is not None and (x.period, x.base), id(group), cell.view): (sign, x)
+        for sign, x in parts
+    }
 
 
 def _pools(fit: CrossFit, cell: Cell) -> bool:
     """Whether each of a cell's groups shares an outcome model with the treated rows."""
     groups = (cell.treated, *(comparison.group for comparison in cell.comparisons))
-    return can_pool(fit, 2) and all(group.can_teach for group in groups)
+    is_ample = all(comparison.group.size >= _AMPLE for comparison in cell.comparisons)
+    return can_pool(fit, 2) and all(group.can_teach for group in groups) and not is_ample
 
 
 def _separated(x: Controls, treated: Mask, propensity: Floats) -> bool:
@@ -74,13 +91,17 @@ def _outcome_request(fit: CrossFit, cell: Cell, comparison: ComparisonGroup) -> 
     return mean_of("outcome", y, rows=group.rows, name=f"E[{name}|{group.label},X]", view=cell.view)
 
 
-def requests_for(fit: CrossFit, cell: Cell, comparison: ComparisonGroup) -> dict[Hashable, Request]:
+def requests_for(
+    fit: CrossFit, cell: Cell, comparison: ComparisonGroup, known: Container[Hashable]
+) -> dict[Hashable, Request]:
     """The group's own outcome model and the propensity, where there is enough to learn."""
-    (outcome, propensity), group = _keys(fit, cell, comparison), comparison.group
-    requests = {}
+    group, requests = comparison.group, {}
     if group.can_teach and not _pools(fit, cell):
-        requests[outcome] = _outcome_request(fit, cell, comparison)
-    if group.can_teach and cell.treated.can_teach:
+        for key, (_, part) in _outcome_models(fit, cell, group).items():
+            if key not in known:
+                requests[key] = _outcome_request(fit, part, comparison)
+    propensity = _propensity_key(cell, comparison)
+    if group.can_teach and cell.treated.can_teach and propensity not in known:
         requests[propensity] = probability_of(
             "treatment",
             cell.treated.rows,
@@ -97,7 +118,8 @@ def compared(
     """The treated rows' lead over a group."""
     design, rows = fit.design, np.flatnonzero(comparison.with_treated)
     (name, y), arm = design.layout.target(cell, design), cell.treated.rows[rows]
-    learned, effects = fitted.get(_keys(fit, cell, comparison)[1]), effects_in(fit, cell, rows, arm)
+    learned = fitted.get(_propensity_key(cell, comparison))
+    effects = effects_in(fit, cell, rows, arm)
     w = design.row_weights[rows]
     m = np.full(len(rows), Sample(w).mean(arm)) if learned is None else learned.values[rows]
     p, kept = np.array([1 - m, m]).T, None
@@ -144,11 +166,16 @@ def _own_model(
     rows: Ints,
 ) -> Floats:
     """The comparison group's mean outcome given the controls, as far as it could be learned."""
-    if (own := fitted.get(_keys(fit, cell, comparison)[0])) is not None:
-        return own.values[rows]
+
+    def learned(group: Group) -> Floats:
+        models = _outcome_models(fit, cell, group).items()
+        return np.sum([sign * fitted[key].values[rows] for key, (sign, _) in models], axis=0)
+
+    if comparison.group.can_teach:
+        return learned(comparison.group)
     # In repeated cross-sections, a cohort's base period takes the shape of the others'.
-    other = fitted.get(_keys(fit, cell, cell.comparisons[-1])[0])
-    shape = np.zeros(len(rows)) if other is None else other.values[rows]
+    other = cell.comparisons[-1].group
+    shape = learned(other) if other.can_teach else np.zeros(len(rows))
     weights = comparison.group.rows[rows] * fit.design.row_weights[rows]
     return shape + np.average(y[rows] - shape, weights=weights)
 

@@ -49,7 +49,7 @@ def signals(fit: CrossFit) -> Iterator[Signal]:
     requests: dict[Hashable, Request] = {}
     for cell in cells:
         for comparison in cell.comparisons:
-            requests |= requests_for(fit, cell, comparison)
+            requests |= requests_for(fit, cell, comparison, requests)
     fit.each(requests.values())
     fitted = dict(zip(requests, fit.nuisances, strict=True))
     return (_signal(fit, cell, fitted) for cell in cells)
@@ -60,10 +60,12 @@ def _signal(fit: CrossFit, cell: Cell, fitted: dict[Hashable, Nuisance]) -> Sign
     total, kept, scale = np.zeros(n), np.ones(n, dtype=bool), np.ones(n)
     leads = [compared(fit, cell, comparison, fitted) for comparison in cell.comparisons]
     for comparison, lead in zip(cell.comparisons, leads, strict=True):
-        rows = comparison.with_treated
+        rows = np.flatnonzero(comparison.with_treated)
         total[rows] -= comparison.sign * lead.signal
-        kept[rows] &= lead.kept
-        scale[rows] = np.maximum(scale[rows], lead.scale)
+        if lead.kept is not True:
+            kept[rows] &= lead.kept
+        if np.ndim(lead.scale):
+            scale[rows] = np.maximum(scale[rows], lead.scale)
     if not (kept & cell.treated.rows).any():
         raise IdentificationError(f"`trim` leaves no rows of {cell.treated.label}.")
     return Signal(cell, kept * total, kept, scale, leads)

@@ -73,9 +73,15 @@ def _sides(design: Design, influence: Floats, shares: Floats) -> Iterator[tuple[
     on the comparison group, and so has that group's degrees of freedom.
     """
 
-    def loadings(groups: list[Group]) -> Floats:
-        weights = (group.rows * design.row_weights for group in groups)
-        return np.sum([w / w.sum() for w in weights], axis=0)
+    # The cells of a cohort follow each other, and mostly have the same groups.
+    last: dict[bool, tuple[list[int], Floats, Leverage]] = {}
+
+    def loadings(groups: list[Group], own: bool) -> tuple[Floats, Leverage]:
+        if own not in last or last[own][0] != [*map(id, groups)]:
+            weights = (group.rows * design.row_weights for group in groups)
+            loads = np.sum([w / w.sum() for w in weights], axis=0)
+            last[own] = [*map(id, groups)], loads, Leverage.of_mean(loads)
+        return last[own][1:]
 
     for j, cell in enumerate(design.layout.cells):
         s, member = _Shares(*shares[j]), design.layout.cohort == cell.cohort
@@ -84,10 +90,12 @@ def _sides(design: Design, influence: Floats, shares: Floats) -> Iterator[tuple[
             (~member, cell.other_groups, False, 1 + s.hidden_in_small / s.compared),
         )
         for rows, groups, borrows, share in sides:
-            loads = loadings(groups)
-            leverage = None if borrows else Leverage.of_mean(loads)
+            loads, leverage = loadings(groups, rows is member)
             scaled = loads[:, None] * np.sqrt(max(share, 0))
-            yield j, Equation((rows * influence[:, j])[:, None], leverage, scaled)
+            yield (
+                j,
+                Equation((rows * influence[:, j])[:, None], None if borrows else leverage, scaled),
+            )
 
 
 def small_cohort_covariance(design: Design, influence: Floats) -> tuple[Floats, Borrowed]:
