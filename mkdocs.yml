@@ -10,6 +10,7 @@ nav:
   - formulas.md
   - models.md
   - panels.md
+  - further-models.md
   - learners.md
   - results.md
   - who-gains.md

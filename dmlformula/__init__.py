@@ -34,6 +34,7 @@ from .models.compare import compare
 from .models.custom import estimate
 from .models.did.model import did
 from .models.did.results import AggregateResults, DiDResults
+from .models.dose import dose
 from .models.iivm import iivm
 from .models.irm import irm
 from .models.lp.score import lp
@@ -41,8 +42,12 @@ from .models.pliv import pliv
 from .models.plpr.score import plpr
 from .models.plr import plr
 from .models.qte import qte
+from .models.rdd.results import RDResults
+from .models.rdd.score import rdd
+from .models.ssm import ssm
 from .report.tables import Table, table
 from .results.comparison import Comparison
+from .results.doses import DoseResults
 from .results.individual import IndividualEffects
 from .results.instrumented import IVResults
 from .results.policy import Policy
@@ -66,6 +71,7 @@ __all__ = [
     "DataWarning",
     "Design",
     "DiDResults",
+    "DoseResults",
     "ElasticNet",
     "Estimate",
     "Forest",
@@ -87,6 +93,7 @@ __all__ = [
     "OverlapWarning",
     "Policy",
     "QuadraticLasso",
+    "RDResults",
     "RLasso",
     "Results",
     "Ridge",
@@ -100,6 +107,7 @@ __all__ = [
     "compare",
     "datasets",
     "did",
+    "dose",
     "estimate",
     "iivm",
     "irm",
@@ -112,9 +120,11 @@ __all__ = [
     "plr",
     "probability_of",
     "qte",
+    "rdd",
     "register_learner",
     "solve_linear",
     "solve_nonlinear",
+    "ssm",
     "table",
     "with_controls",
 ]

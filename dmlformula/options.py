@@ -44,10 +44,13 @@ class Options:
         or unequal clusters. False gives the sandwich with G/(G - 1) and t(G - 1), and leaves out
         the leverage of the default learner's last regression, with or without clusters.
     absorb : str or list of str, optional
-        Fixed effects, as in ``"firm + state^year + firm[t]"``; not for ``estimate``.
+        Fixed effects, as in ``"firm + state^year + firm[t]"``; not for ``ssm``, ``rdd`` and
+        ``estimate``.
     weights : str or array, optional
         Sampling weights, for the learners, the score and the variance.
-    missing : {"drop", "raise"}
+    missing : {"drop", "raise", "indicator"}
+        "indicator" keeps the rows that lack only controls: a number gets its median and a flag,
+        and a factor a level of its own.
     clip : float, default 0.01
         Propensities are kept within ``[clip, 1 - clip]``. Unless you set it, an arm with under 10%
         of the rows is clipped at a tenth of its share.
@@ -79,7 +82,7 @@ class Options:
     def __post_init__(self) -> None:
         check_choice("method", self.method, ("dml2", "dml1"))
         check_choice("combine", self.combine, ("median", "mean"))
-        check_choice("missing", self.missing, ("drop", "raise"))
+        check_choice("missing", self.missing, ("drop", "raise", "indicator"))
         if self.small_sample not in (True, False):
             raise OptionError(f"`small_sample` must be True or False, not {self.small_sample!r}.")
         check_whole("seed", self.seed, 0, 2**64)
@@ -123,7 +126,7 @@ class Shared(TypedDict, total=False):
     small_sample: bool
     absorb: str | list[str] | None
     weights: Any
-    missing: Literal["drop", "raise"]
+    missing: Literal["drop", "raise", "indicator"]
     clip: float | None
     trim: float | None
     n_jobs: int | None

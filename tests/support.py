@@ -1,11 +1,14 @@
 """Data and comparisons that several test files share."""
 
 import os
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy.special import expit
 
@@ -106,3 +109,35 @@ def assert_same(result, expected, tolerance=1e-8, scale=1.0):
 def pairs(labels):
     """Fold labels as scikit-learn's (train, test) pairs."""
     return [(np.flatnonzero(labels != k), np.flatnonzero(labels == k)) for k in np.unique(labels)]
+
+
+FORMS = {
+    "int8": lambda f: f.astype({"age": "int8", "d": "int8", "z": "uint8"}),
+    "bool": lambda f: f.astype({"d": bool, "z": bool}),
+    "float32": lambda f: f.astype({"age": "float32", "d": "float16"}),
+    "nullable": lambda f: f.convert_dtypes().astype({"d": "boolean", "age": "Int8"}),
+    "arrow": lambda f: f.convert_dtypes(dtype_backend="pyarrow"),
+    "objects": lambda f: f.astype(object),
+    "decimals": lambda f: f.assign(x1=[Decimal(str(x)) for x in f.x1]),
+    "text": lambda f: f.astype(str),
+    "padded text": lambda f: (
+        f.astype(str).map(" {} ".format).where(f.notna()).rename(columns=" {} ".format)
+    ),
+    "string": lambda f: f.astype({"g": "string"}),
+    "categorical": lambda f: f.assign(g=pd.Categorical(f.g, ["west", "unused", "north", "east"])),
+    "arrow dictionary": lambda f: f.astype(
+        {"g": pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string()))}
+    ),
+    "integer categories": lambda f: f.assign(
+        g=pd.Categorical(f.g.map({"east": 1, "north": 2, "west": 30}))
+    ),
+    "sparse": lambda f: f.astype({"d": pd.SparseDtype(int, 0)}),
+    "polars": lambda f: pl.from_pandas(f).with_columns(pl.col("age").cast(pl.Int8)),
+    "polars categorical": lambda f: pl.from_pandas(f).with_columns(
+        pl.col("g").cast(pl.Categorical)
+    ),
+    "polars enum": lambda f: pl.from_pandas(f).cast({"g": pl.Enum(["east", "north", "west", "x"])}),
+    "polars lazy": lambda f: pl.from_pandas(f).lazy(),
+    "arrow table": lambda f: pa.Table.from_pandas(f),
+    "in the index": lambda f: f.set_index(["g", "age"]),
+}

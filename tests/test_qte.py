@@ -175,3 +175,29 @@ def test_no_false_alarm_on_the_shipped_data():
 def test_a_bad_call(options, message):
     with pytest.raises(dml.DMLError, match=message):
         dml.qte(data=survey(), learner="linear", **{"formula": "y ~ d | x1"} | options)
+
+
+def test_the_mean_above_a_quantile_without_controls_is_that_of_each_arm():
+    rng = np.random.default_rng(0)
+    d = np.arange(2000) % 2
+    y = rng.standard_normal(2000) * (1 + d)
+    found = dml.qte("y ~ d | 1", {"y": y, "d": d}, quantiles=[0.5, 0.9], estimand="cvar")
+    tails = [[np.sort(y[d == a])[-count:].mean() for count in (500, 100)] for a in (0, 1)]
+    np.testing.assert_allclose(found.params, np.diff(tails, axis=0)[0])
+    # The means of a standard normal above its median and its ninth decile.
+    assert (abs(found.params - [0.7979, 1.7550]) < 3 * found.bse).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_mean_above_a_quantile_is_near_doublemls(doubleml):
+    """It takes each fold's quantile from half of the training rows, and normalises the weights."""
+    from sklearn.linear_model import LinearRegression, LogisticRegression
+    from support import pairs
+
+    data, fold = dml.datasets.make_irm(3000, p=3), np.arange(3000) % 5
+    learners = LinearRegression(), LogisticRegression(C=np.inf)
+    peer = doubleml.DoubleMLQTE(doubleml.DoubleMLData(data, "y", "d"), *learners, score="CVaR")
+    peer.set_sample_splitting(pairs(fold)).fit()
+    found = dml.qte("y ~ d | .", data, quantiles=0.5, estimand="cvar", learner="linear", folds=fold)
+    assert found.params.item() == pytest.approx(peer.coef[0], abs=0.15 * peer.se[0])
+    assert found.bse.item() == pytest.approx(peer.se[0], rel=0.05)

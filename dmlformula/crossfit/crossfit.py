@@ -1,6 +1,7 @@
 """From a score's requests for nuisances to checked, held-out predictions."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from ..fixed_effects.checks import check_overlap
 from ..learning.base import Job, Learner, Member, Predicted, Predictor, not_probabilities, predict
 from ..learning.default import Default
 from ..learning.folds import Folds
-from ..learning.registry import bind, has_known
+from ..learning.registry import bind, has_known, walk
 from ..options import Options
 from ..runtime.workers import Workers
 from .arms import in_every_arm, job_in_every_arm
@@ -90,11 +91,27 @@ class CrossFit:
     """For a score's own tasks. They run in turn, as the order of its requests fixes their seeds."""
     _asked: int = 0
     _with_effects: Floats | None = None
+    _propensities: dict[Hashable, Floats] = field(default_factory=dict)
+    _own_weights: Floats | None = None
     _known: dict[tuple[str, int], tuple[str, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         fold = self.folds.labels if self.options.method == "dml1" else None
         self.sample = Sample(self.design.weights, fold, self.design.effects)
+        self._own_weights = self.design.weights
+
+    @contextmanager
+    def on(self, design: Design) -> Iterator[None]:
+        """For a while, learn and solve with other arrays or weights on the same rows."""
+        before, sample = self.design, self.sample
+        weights, self.design, sample.effects = sample.weights, design, design.effects
+        if reweighted := design.weights is not before.weights:
+            sample.weights = design.weights
+        try:
+            yield
+        finally:
+            self.design, sample.effects = before, before.effects
+            sample.weights = weights if reweighted else sample.weights
 
     @property
     def folds(self) -> Folds:
@@ -142,6 +159,10 @@ class CrossFit:
         ``others`` are fitted alongside and returned first. ``divides`` lists the arms by whose
         probability the score divides, if not all: only those count against overlap.
         """
+        if (key := (role, id(arms), str(divides))) in self._propensities:
+            return (
+                (*self.each(others), self._propensities[key]) if others else self._propensities[key]
+            )
         if self.design.effects is not None and not self.is_known(role):
             check_overlap(self.design.effects, arms.name, arms.code)
         learned = range(len(arms) == 2, len(arms))
@@ -169,6 +190,7 @@ class CrossFit:
                     raise IdentificationError(
                         f"`trim={self.options.trim}` leaves too few rows with `{arms.label(arm)}`."
                     )
+        self._propensities[key] = p
         return (*answers, p) if others else p
 
     def bound(self, name: str, p: Floats, divides: Any = None) -> tuple[Floats, Mask | None]:
@@ -288,6 +310,12 @@ class CrossFit:
         """Run one learner on targets that share their rows, and store the predictions."""
         request, design = columns[0].request, self.design
         masks = [np.asarray(m, dtype=bool) for m in (request.rows, request.within) if m is not None]
+        weights = design.weights
+        if weights is not self._own_weights and not all(
+            member.takes_weights for member in walk(self._learner(request.role))
+        ):
+            masks.append(_thinned(design.row_weights, self.options.seed))
+            weights = None
         rows = np.logical_and.reduce([m.reshape(design.n) for m in masks]) if masks else None
         folds = self.folds.restrict(rows, request.within)
         if not (sizes := folds.train_sizes).all():
@@ -312,7 +340,7 @@ class CrossFit:
             if only is not None and request.by_fold is not None:
                 own = replace(folds, test=folds.test & (np.arange(len(folds)) == only)[:, None])
                 own_targets = np.asfortranarray(request.by_fold(only), dtype=float)
-            job = self._job(columns, own_targets, own)
+            job = self._job(columns, own_targets, own, weights)
             x = controls()
             if request.arms is not None:
                 x, job = in_every_arm(x, copies), job_in_every_arm(job, request.arms, copies)
@@ -347,7 +375,9 @@ class CrossFit:
                 own,
             )
 
-    def _job(self, columns: list[_Column], targets: Floats, folds: Folds) -> Job:
+    def _job(
+        self, columns: list[_Column], targets: Floats, folds: Folds, weights: Floats | None
+    ) -> Job:
         kind, names = columns[0].request.kind, tuple(column.name for column in columns)
         entropy = ([self.options.seed, self.rep, 1 + column.position] for column in columns)
         seeds = tuple(int(np.random.SeedSequence(x).generate_state(1)[0]) for x in entropy)
@@ -357,7 +387,7 @@ class CrossFit:
             targets,
             folds,
             kind,
-            design.weights,
+            weights,
             names,
             seeds,
             self.pool,
@@ -368,7 +398,8 @@ class CrossFit:
         if self.shared is None:
             return job
         # A target may itself come from an earlier fit, and then differs between learners.
-        key = (seeds, names, kind, folds.test.tobytes(), hash(targets.tobytes("F")))
+        arrays = targets.tobytes("F"), None if weights is None else weights.tobytes()
+        key = (seeds, names, kind, folds.test.tobytes(), hash(arrays))
         return replace(job, done=self.shared.done.setdefault(key, {}))
 
     def _losses(
@@ -381,6 +412,11 @@ class CrossFit:
         mse, variance = (float(mean((target - x) ** 2)) for x in (fitted[scored], mean(target)))
         sizes = (effective_size(np.bincount(cluster[scored])) for cluster in design.clusters)
         return mse, variance, min(sizes, default=len(target))
+
+
+def _thinned(weights: Floats, seed: int) -> Mask:
+    """Rows drawn in proportion to a score's weights, for a learner that cannot weigh them."""
+    return np.random.default_rng(seed).random(len(weights)) * np.quantile(weights, 0.95) < weights
 
 
 def _check_probabilities(

@@ -7,18 +7,20 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from ..arrays import Ints
+from ..arrays import Floats, Ints
 from ..errors import DataError, FormulaError, quoted
+from ..formula.encoder import Encoder
 from ..formula.expressions import Categories, Value, present_rows
 from ..formula.matrix import build_matrix
 from ..formula.parser import Term, term_label
 from ..formula.roles import variables_of
-from ..formula.terms import Terms, in_text_order, labels_of
+from ..formula.terms import Terms, in_text_order, labels_of, untreated_first, without_constant
 from ..formula.windows import check_windows
 from ..frames.columns import Column, Rows
 from .controls import controls_from
 from .design import Design
 from .factors import DECLARED, MOST_DUMMIES, Grouping, grouping_of, lies_within, with_large_marked
+from .imputation import imputed
 from .parts import Account, RowIndex, Variables
 from .reading import Call, Reading
 from .requirements import Requirements
@@ -41,8 +43,10 @@ def build_design(call: Call, needs: Requirements) -> Design:
         return role_columns(role, needs.roles.get(role, "any"), own, terms, on, count)
 
     outcomes = None
-    if needs.reads_later_outcomes:
+    if needs.reads_all_outcomes:
         seen_in = present_rows(len(source), terms.columns(reading.roles["the outcome"]))
+        if not seen_in[kept].any():
+            raise DataError("The outcome is missing in every row that has the other variables.")
         y = evaluated("outcome", "the outcome", np.flatnonzero(seen_in))
         outcomes = np.full(len(source), np.nan)
         outcomes[seen_in] = y.values[:, 0]
@@ -66,8 +70,10 @@ def build_design(call: Call, needs: Requirements) -> Design:
         for own, column in zip(clusters, reading.clusters, strict=True)
     )
 
+    filled, note = imputed(reading.imputed, kept, len(source))
+    notes += (note,) if note else ()
     values = terms.evaluate_lean(
-        reading.every_control, rows if stand_in is None else stand_in[kept]
+        reading.every_control, rows if stand_in is None else stand_in[kept], filled
     )
     values = {label: in_text_order(value) for label, value in values.items()}
     factors = _factors(reading, values, clusters)
@@ -91,7 +97,7 @@ def build_design(call: Call, needs: Requirements) -> Design:
     factors = {k: f._replace(columns=frozenset(names_of.get(k, ()))) for k, f in factors.items()}
 
     design = Design(
-        y=y.values[:, 0] if outcomes is None else outcomes[kept],
+        y=y.values[:, 0] if outcomes is None else _without_gaps(outcomes[kept]),
         d=d.values,
         z=z.values,
         x=x,
@@ -101,7 +107,9 @@ def build_design(call: Call, needs: Requirements) -> Design:
         source=source,
         rows=kept,
         variables=replace(
-            _variables(reading, term_of, d.terms | z.terms), control_terms=tuple(seen[0])
+            _variables(reading, term_of, d.terms | z.terms),
+            control_terms=tuple(seen[0]),
+            dose=_dose_encoder(reading, d, rows, kept),
         ),
         index=RowIndex(
             panel, None if stand_in is None else stand_in[kept] == kept, outcomes=outcomes
@@ -120,6 +128,22 @@ def build_design(call: Call, needs: Requirements) -> Design:
     # That a lag costs each unit its first rows selects on nothing.
     expected = reduce(np.logical_or, (x.beyond_ends for x in terms.expressions.values()), usable)
     return design.noting(*_notes(d, terms, redundant)).warning(*many_dropped(expected, columns))
+
+
+def _without_gaps(y: Floats) -> Floats:
+    """Rows that lack the outcome repeat those of others, so that the checks see its own spread."""
+    return np.where(np.isnan(y), np.resize(y[~np.isnan(y)], len(y)), y)
+
+
+def _dose_encoder(reading: Reading, d: RoleColumns, rows: Rows, kept: Ints) -> Encoder | None:
+    """That of several treatments that are functions of one number, such as a spline."""
+    own, terms = reading.roles["a treatment"], reading.terms
+    columns = {x.name: x for expression in terms.of(own) for x in expression.inputs}
+    if len(d.names) == 1 or d.arms or len(columns) > 1 or any(x.shifts for x in terms.of(own)):
+        return None
+    values = {k: untreated_first(v) for k, v in terms.evaluate(own, rows).items()}
+    is_number = all(column.is_numeric for column in columns.values())
+    return Encoder("dose", terms, own, without_constant(own, values), kept) if is_number else None
 
 
 def _count_levels(column: Column) -> int:

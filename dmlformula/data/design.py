@@ -11,7 +11,7 @@ import pandas as pd
 from ..arrays import Floats, Ints, Mask, partitions
 from ..errors import DataError, DMLWarning, FormulaError, counted, suggest
 from ..frames.source import Source
-from .controls import Controls
+from .controls import Controls, with_columns
 from .factors import Grouping
 from .parts import Account, Arms, RowIndex, Variables
 
@@ -210,6 +210,14 @@ class Design:
         every = {("", ""): self.x} | self.other_controls
         every |= {(view, formula): x for formula, x in controls.items()}
         return replace(self, x=every.pop(("", "")), other_controls=every)
+
+    def with_further(self, view: str, columns: Mapping[str, Floats]) -> "Design":
+        """The design with a view that has further columns among every learner's controls."""
+        made_of = {name: [name] for name in columns} | self.variables.of_controls
+        design = replace(self, variables=replace(self.variables, of_controls=made_of))
+        return design.with_view(
+            view, {k: with_columns(x, columns) for k, x in self.by_formula().items()}
+        )
 
     def without(self, variables: Sequence[str]) -> "Design":
         """The design without every column of controls that involves some variables."""

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..arrays import Ints, Mask
 from ..errors import DMLWarning
+from ..formula.encoder import Encoder
 from ..formula.parser import Term
 
 
@@ -66,6 +67,8 @@ class Variables:
     """The names of the unit and the time."""
     control_terms: tuple[Term, ...] = ()
     """The terms of the formula's controls that the learners see."""
+    dose: Encoder | None = None
+    """Where the treatments are a basis in one variable, what evaluates it at new values."""
     slips: dict[str, Ints] = field(default_factory=dict)
     """For each variable with far cells that the learners do not take as they stand, their rows."""
 
@@ -92,7 +95,7 @@ class RowIndex:
     unit_rows: tuple[Ints, Ints] | None = None
     """Where unit effects were removed: the user's rows that went in, sorted, and their units."""
     outcomes: Any = None
-    """For a model that reads other periods' outcomes: those of all the user's rows, or NaN."""
+    """For a model that takes missing outcomes itself: those of all the user's rows, or NaN."""
 
     def take(self, rows: Ints) -> "RowIndex":
         """The index of some rows, before a model has added to it."""

@@ -47,6 +47,8 @@ class Reading:
         The terms that ``absorb`` declares; see ``absorbed_terms``.
     control_columns, other_columns : list of Column
         What must be present for the controls, and for everything else.
+    imputed : list of Expression
+        The controls that rows may lack, under ``missing="indicator"``. A lag is none of them.
     """
 
     def __init__(self, call: Call) -> None:
@@ -78,7 +80,9 @@ class Reading:
         ]
         self.every_control = [term for part in self.controls for term in part]
         self.changes = self._changes() if call.compares_periods else frozenset()
-        self.control_columns = terms.columns(self.every_control)
+        controls = terms.of(self.every_control)
+        self.imputed = [x for x in controls if call.missing == "indicator" and not x.shifts]
+        self.control_columns = [c for x in controls if x not in self.imputed for c in x.columns]
         self.other_columns = (
             terms.columns([t for part in self.roles.values() for t in part]) + options
         )
@@ -131,3 +135,10 @@ def complete_rows(reading: Reading) -> UsableRows:
     """The usual rule for missing values: a row must have them all."""
     columns = reading.other_columns + reading.control_columns
     return UsableRows(reading, present_rows(len(reading.call.source), columns))
+
+
+def outcome_may_be_missing(reading: Reading) -> UsableRows:
+    """The rule of a model of attrition, which keeps the rows that lack only the outcome."""
+    outcome = reading.terms.columns(reading.roles["the outcome"])
+    reading.other_columns = [x for x in reading.other_columns if x not in outcome]
+    return complete_rows(reading)

@@ -30,8 +30,8 @@ class Requirements:
         Whether it removes the units' own effects, without being asked.
     compares_periods : bool
         Whether it chooses the two periods of each ``diff(x)`` among the controls.
-    reads_later_outcomes : bool
-        Whether it needs the outcome also in rows that lack other variables.
+    reads_all_outcomes : bool
+        Whether it needs the outcome of every row that has one, and to know which those are.
     columns : tuple of str
         Further columns that the model reads, which are therefore no part of ``.``.
     missing : callable
@@ -50,7 +50,7 @@ class Requirements:
     clusters_units: bool = True
     within_units: bool = False
     compares_periods: bool = False
-    reads_later_outcomes: bool = False
+    reads_all_outcomes: bool = False
     columns: tuple[str, ...] = ()
     missing: Callable[[Reading], UsableRows] = complete_rows
     checks: tuple[Check, ...] = ()

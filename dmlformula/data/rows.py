@@ -39,9 +39,9 @@ def many_dropped(complete: Mask, columns: list[Column]) -> Iterator[DMLWarning]:
     if (share := 1 - complete.mean()) > MANY_DROPPED:
         yield DataWarning(
             f"{share:.0%} of the rows are dropped, as values are missing in "
-            f"{_gaps(columns, ~complete)}. The estimate is for the other rows only. If the "
-            "treatment was randomised, `I(x.fillna(0)) + I(x.isna())` in place of a numeric "
-            "control `x` keeps the rows that lack it."
+            f"{_gaps(columns, ~complete)}. The estimate is for the other rows only. With "
+            "`missing='indicator'` the rows that lack only controls are kept, and `dml.ssm` "
+            "allows for outcomes that are missing."
         )
 
 

@@ -1,7 +1,17 @@
 """Real data sets, and simulators whose truth is known."""
 
 from .catalogue import describe
-from .loaders import bundle, load_401k, load_401ksubs, load_ajr, load_bonus, load_card, load_castle
+from .loaders import (
+    bundle,
+    load_401k,
+    load_401ksubs,
+    load_ajr,
+    load_bonus,
+    load_card,
+    load_castle,
+    load_mroz,
+    load_transfers,
+)
 from .simulators import make_did, make_iivm, make_irm, make_panel, make_pliv, make_plr, make_series
 
 __all__ = [
@@ -13,6 +23,8 @@ __all__ = [
     "load_bonus",
     "load_card",
     "load_castle",
+    "load_mroz",
+    "load_transfers",
     "make_did",
     "make_iivm",
     "make_irm",

@@ -81,6 +81,16 @@ def load_castle() -> pd.DataFrame:
     return pd.read_csv(SHIPPED / "castle.csv")
 
 
+def load_transfers() -> pd.DataFrame:
+    """Cash transfers and political support in Uruguay (Manacorda et al. 2011). Shipped."""
+    return pd.read_csv(SHIPPED / "transfers.csv")
+
+
+def load_mroz() -> pd.DataFrame:
+    """The wages of 753 married women, missing for those without work (Mroz 1987). Shipped."""
+    return pd.read_csv(SHIPPED / "mroz.csv")
+
+
 def load_401k() -> pd.DataFrame:
     """The 9,915 households of Chernozhukov et al. (2018). Shipped."""
     # In the order of the paper's own file, for programs that pick columns by position.

@@ -38,6 +38,8 @@ class ArmRegression:
         The view of the controls that they are learned from.
     earlier : sequence of Nuisance
         The propensities and whatever else was learned, for their terms.
+    observed : ndarray or None
+        The rows that have the outcome, if not all do. The means are still those of all rows.
     """
 
     fit: CrossFit
@@ -47,17 +49,26 @@ class ArmRegression:
     p: Floats
     earlier: Sequence[Nuisance]
     view: str = ""
+    observed: Mask | None = None
     _by_arm: list[Callable[[int], Floats]] = field(default_factory=list)
     _arm_columns: slice = field(init=False)
 
     @classmethod
     def on_all_rows(
-        cls, fit: CrossFit, code: Ints, p: Floats, earlier: Sequence[Nuisance] = ()
+        cls,
+        fit: CrossFit,
+        code: Ints,
+        p: Floats,
+        earlier: Sequence[Nuisance] = (),
+        observed: Mask | None = None,
     ) -> "ArmRegression":
         """Of a whole design. The information is that on its rarest arm."""
         rarest = np.bincount(code).argmin()
         last = Unshrunk.on(fit.design, (code == rarest) - p[:, rarest])
-        return cls(fit, last, np.arange(len(code)), code, p, earlier or list(fit.nuisances))
+        if observed is not None:
+            last.span.weights = last.span.weights * observed
+        earlier = earlier or list(fit.nuisances)
+        return cls(fit, last, np.arange(len(code)), code, p, earlier, observed=observed)
 
     @property
     def count(self) -> int:
@@ -109,12 +120,14 @@ class ArmRegression:
             (target,) = residuals(fit, mean_of("outcome", target, name=net_name(name, "X")))
         details = {"view": self.view, "within": None if within.all() else within}
         if can_pool(fit, self.count):
-            fit(mean_of("outcome", target, name=net_name(name, f"{given},X"), arms=code, **details))
+            pooled = net_name(name, f"{given},X")
+            fit(mean_of("outcome", target, name=pooled, rows=self.observed, arms=code, **details))
             learned = np.asarray(fit.nuisances[-1].by_arm)
         else:
             names = [net_name(name, f"{label},X") for label in labels]
+            seen = True if self.observed is None else self.observed
             each = (
-                mean_of("outcome", target, name=names[a], rows=code == a, **details)
+                mean_of("outcome", target, name=names[a], rows=seen & (code == a), **details)
                 for a in range(self.count)
             )
             learned = np.column_stack(fit.each(each))
@@ -172,7 +185,7 @@ class ArmRegression:
         """What to add to the weights on the residuals, for a contrast of arms among some rows."""
         span, total = self.last.span, sum(contrast.values()) * member
         changes = sum(
-            span.weights
+            self.fit.design.row_weights[self.rows]
             * (contrast.get(a, 0) * member - total * (self.code == a))
             @ self._in_arm(a)
             for a in range(self.count)

@@ -73,6 +73,7 @@ class Split(NamedTuple):
     store: Store | None
     joint: Joint | None
     noise: Noise | None
+    details: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +196,10 @@ class Run:
             whole = self._inflated(fit.sample.inflation)
             instruments = examine(estimate.moments[0], estimate, fit.sample, whole)
         keep = not self.derived and (rep == 0 or (rep + 1) * fit.store.nbytes <= budget)
-        covariance = covariance_of(estimate, fit.sample, dependence) + estimate.added_covariance
+        steps: Any = (
+            (covariance_of, noise_of) if dependence.jackknife and not rep else (covariance_of,)
+        )
+        covariance, *noise = workers.map(lambda step: step(estimate, fit.sample, dependence), steps)
         joint = None
         if estimate.joint is not None:
             sandwich = dependence.covariance(estimate.influence) + estimate.added_covariance
@@ -203,7 +207,7 @@ class Run:
         return Split(
             estimate.names,
             estimate.params,
-            covariance,
+            covariance + estimate.added_covariance,
             [nuisance._replace(values=np.empty(0), within=None) for nuisance in fit.nuisances],
             fit.negligible,
             fit.overlaps,
@@ -215,7 +219,8 @@ class Run:
             fit.notes,
             fit.store if keep else None,
             joint,
-            noise_of(estimate, fit.sample, dependence) if rep == 0 else None,
+            noise[0] if noise else None,
+            estimate.details,
         )
 
     def estimates(self, splits: Sequence[Split]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """One split's parameters with their influence values."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -52,16 +52,25 @@ class Borrowed(NamedTuple):
     equations: Callable[[], Iterator[tuple[int, Equation]]] | None = None
 
 
+class FirstStage(NamedTuple):
+    """An instrument's effect on the treatment, and the treatment's residual."""
+
+    effect: "Estimate"
+    resid: Floats
+
+
 class Representer(NamedTuple):
     """What bounds the bias from an omitted confounder (Chernozhukov, Cinelli et al.).
 
     ``resid`` (n,) is the outcome's residual, ``alpha`` (n, k) each parameter's Riesz representer,
-    and ``functional`` (n, k) the parameter's functional applied to its representer.
+    and ``functional`` (n, k) the parameter's functional applied to its representer. With an
+    instrument they belong to the instrument's effect.
     """
 
     resid: Floats
     alpha: Floats
     functional: Floats
+    first_stage: FirstStage | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +104,8 @@ class Estimate:
         Those that were solved, if they are not linear.
     parts, derivative : tuple of Estimate, ndarray or None
         The estimates that it was stacked or transformed from, and its derivative by the latter.
+    details : mapping or None
+        Further figures of the split, which its model reports.
     """
 
     params: Floats
@@ -111,6 +122,7 @@ class Estimate:
     equations: tuple[Equation, ...] = ()
     parts: tuple["Estimate", ...] = ()
     derivative: Floats | None = None
+    details: Mapping[str, Any] | None = None
 
     @classmethod
     def stack(cls, estimates: Sequence["Estimate"]) -> "Estimate":

@@ -36,6 +36,10 @@ class Estimand(NamedTuple):
     score: str = ""
     """Which of a model's scores is solved, where it has several."""
     qualifiers: Sequence[str] = ()
+    exponentiated: str = ""
+    """What exp(coef) is, such as "Odds ratio", if the parameters are logarithms."""
+    is_ratio: bool = False
+    """Whether the parameters are ratios, whose tests and intervals are made on the log scale."""
 
     def qualified(self, words: str) -> "Estimand":
         """The estimand with a further qualifier, such as "by region"."""
@@ -98,6 +102,28 @@ class Rule(NamedTuple):
     nodes: Sequence[Branch]
 
 
+class Discontinuity(NamedTuple):
+    """What ``rdd`` reports beside its estimate. Each pair is for below and above the cutoff.
+
+    ``bins`` and ``lines`` hold the score's and the outcome's values in the plot.
+    """
+
+    score: str
+    cutoff: float
+    conventional: Sequence[float]
+    """The estimate without the correction for bias, and its standard error."""
+    first_stage: Sequence[float]
+    """The jump in the treatment and its robust standard error, if the design is fuzzy."""
+    bandwidths: Sequence[float]
+    bias_bandwidths: Sequence[float]
+    rows: Sequence[int]
+    """Those within the bandwidths."""
+    kernel: str
+    order: int
+    bins: Sequence[Sequence[float]]
+    lines: Sequence[Sequence[Sequence[float]]]
+
+
 class Positions(NamedTuple):
     """Where the parameters lie, with one value in each list for each of them."""
 
@@ -110,6 +136,8 @@ class Positions(NamedTuple):
     """Which of the fit's own parameters it was derived from."""
     base: float | None = None
     """The place on the axis with which the periods after a treatment are compared."""
+    usual: Sequence[float] = ()
+    """The stretch of the axis that holds all but the outermost rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +156,10 @@ class Record:
         Those of the sandwich, which no degrees of freedom exceed; for independent rows, infinite.
     first_stages : list
         For an instrumental-variable model, one for each split.
-    kind : {"estimates", "instrumented", "curve", "cells", "averages", "rule"}
+    kind : str
         Which class of results holds it. Averages of group-time effects have an ``overall``.
+    curve : Record or None
+        After ``dose``, the mean outcome at the knots of its spline.
     saved_lines : dict
         Lines of the summary that a file in an older format holds only as text.
     caveats : list of str
@@ -171,6 +201,8 @@ class Record:
     joint: Joint | None = None
     saved_lines: dict[str, str] = field(default_factory=dict)
     rule: Rule | None = None
+    curve: "Record | None" = None
+    discontinuity: Discontinuity | None = None
 
     def select(self, which: slice) -> "Record":
         """The record of some of the parameters."""
@@ -225,10 +257,17 @@ class Record:
         """The degrees of freedom of each parameter."""
         return self.df_of(np.eye(len(self.names)))
 
+    def t_values(self, se: Floats | None = None) -> Floats:
+        """The test statistics for no effect: for zero, or for a ratio of one."""
+        params, se = self.params, self.se if se is None else se
+        if self.estimand.is_ratio:
+            params, se = np.log(params), se / params
+        return intervals.t_values(params, se)
+
     @property
     def p_values(self) -> Floats:
-        """Two-sided p-values for zero."""
-        return intervals.p_values(intervals.t_values(self.params, self.se), self.df_params)
+        """Two-sided p-values for no effect."""
+        return intervals.p_values(self.t_values(), self.df_params)
 
     def basis_of_test(self, count: int) -> tuple[Floats, Noise]:
         """The covariance for so many restrictions, and its noise. One alone is the t test."""
@@ -262,10 +301,11 @@ class Record:
             level = intervals.joint_level(alpha, covariance, self.seed)
             band = intervals.critical_value(level, df) * np.sqrt(np.diag(covariance))
             margin = np.maximum(margin, band)
-        return np.column_stack([self.params - margin, self.params + margin])
+        params, steps = self.params[:, None], np.outer(margin, [-1, 1])
+        return params * np.exp(steps / params) if self.estimand.is_ratio else params + steps
 
     def p_values_to_adjust(self) -> Floats:
         """Each parameter's p-value, right in the far tail too, where an adjustment reads it."""
         covariance, df = self._among_all()
-        t = intervals.t_values(self.params, np.sqrt(np.diag(covariance)))
+        t = self.t_values(np.sqrt(np.diag(covariance)))
         return np.maximum(self.p_values, intervals.p_values(t, df))

@@ -152,5 +152,5 @@ def _for_formulaic(label: str, value: Value) -> Any:
         return C(pd.Series(value.labels), value.contrast, levels=list(value.labels.categories))
     if len(value) == 1:
         return next(iter(value.values()))
-    fields = {name[len(label) + 1 : -1]: column for name, column in value.items()}
+    fields = {name[len(label) + 1 : -1] or "value": column for name, column in value.items()}
     return FactorValues(fields, kind="numerical")

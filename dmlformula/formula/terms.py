@@ -57,14 +57,17 @@ class Terms:
                     _check_not_identifier(label, value)
         return {label: self._values[label] for label in labels_of(terms)}
 
-    def evaluate_lean(self, terms: Sequence[Term], rows: Rows) -> dict[str, Value]:
-        """As ``evaluate``, but a column that will only be copied is not first widened."""
+    def evaluate_lean(
+        self, terms: Sequence[Term], rows: Rows, given: Mapping[str, Value]
+    ) -> dict[str, Value]:
+        """As ``evaluate``, with some values given. A column that is only copied is not widened."""
+        self._values |= given
         multiplied = set(labels_of([term for term in terms if len(term) > 1]))
         lean: dict[str, Value] = {}
         for label in labels_of(terms):
             plain = self.expressions[label].reads == [label] and label in self.source
             values = self.source.column(label).narrow(rows) if plain else None
-            if values is not None and label not in multiplied:
+            if values is not None and label not in multiplied and label not in given:
                 lean[label] = {label: values}
         rest = [term for term in terms if len(term) > 1 or term[0].expr not in lean]
         return {**self.evaluate(rest, rows), **lean}

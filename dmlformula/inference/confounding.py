@@ -56,19 +56,69 @@ class Bias:
         )
         return value, value + np.copysign(self.critical * se, factor)
 
+    @property
+    def _scale(self) -> float:
+        return float(np.sqrt(self.covariances[0, 0, 0])) or 1.0
+
     def robustness_value(self, null: float, rho: float, with_error: bool) -> float:
         """The least cf_y = cf_d at which the bound, or its confidence limit, reaches ``null``."""
         side = np.copysign(1, null - self.bound(0.0)[0])
 
         def gap(share: float) -> float:
-            return float(
-                side * (null - self.bound(side * bias_factor(share, share, rho))[with_error])
-            )
+            found = self.bound(side * bias_factor(share, share, rho))[with_error]
+            return float(np.arctan(side * (null - found) / self._scale))
 
         almost = 1 - 1e-12
         if gap(0) <= 0 or gap(almost) >= 0:
             return float(gap(0) > 0)
         return float(brentq(gap, 0, almost, xtol=1e-12))
+
+
+class RatioBias(Bias):
+    """An effect by an instrument, which is λ/π for its effects on the outcome and the treatment.
+
+    The effect is t if the instrument has none on Y − tD. So t is within the bounds if the bias of
+    that effect could be all of it: |π(θ − t)| ≤ factor·ν·σ(t), with σ²(t) the residual variance of
+    Y − tD (Cinelli and Hazlett 2025). ``values`` holds θ, σ², ν², π, and the residuals' moments
+    of Y·D and D².
+    """
+
+    @classmethod
+    def of(cls, params: Floats, covariances: Floats, j: int, critical: float, how: str) -> "Bias":
+        return cls(params, covariances, critical, how)
+
+    def bound(self, factor: Any) -> tuple[Floats, Floats]:
+        factor = np.asarray(factor, dtype=float)
+        theta, yy, nu, pi, yd, dd = (x.reshape(-1, *[1] * factor.ndim) for x in self.values.T)
+        # With t = θ + s, the bounds are the roots of s² = k·σ²(θ + s).
+        k, slope = factor**2 * nu / pi**2, theta * dd - yd
+        own, room = yy - 2 * theta * yd + theta**2 * dd, 1 - k * dd
+        bounded = (room > 0).all(axis=0)
+        with np.errstate(all="ignore"):
+            s = (k * slope + np.sign(factor) * np.sqrt((k * slope) ** 2 + room * k * own)) / room
+            t = theta + s
+            spread = yy - 2 * t * yd + t**2 * dd
+            # The root's derivatives, from those of log|t − θ| − log(k·σ²(t))/2 times s.
+            slopes = [s * 0 + 1, s / (2 * spread), s / (2 * nu), -s / pi, -s * t / spread]
+            gradient = np.array([*slopes, s * t**2 / (2 * spread)]) / (
+                1 - s * (t * dd - yd) / spread
+            )
+            variances = np.einsum("as...,sab,bs...->s...", gradient, self.covariances, gradient)
+            value, se = combine_each(t, variances, self.how)
+        limit, endless = (
+            value + np.copysign(self.critical * se, factor),
+            np.copysign(np.inf, factor),
+        )
+        return np.where(bounded, value, endless)[()], np.where(bounded, limit, endless)[()]
+
+
+def as_linear(long: Floats, short: Floats) -> list[Floats]:
+    """θ, σ² and ν² of two fits with an instrument, for the outcome less the first one's effect."""
+    theta, pi = long[:, 0], short[:, 3]
+    return [
+        np.column_stack([own, yy - 2 * theta * yd + theta**2 * dd, nu / pi**2])
+        for own, yy, nu, _, yd, dd in (long.T, short.T)
+    ]
 
 
 def benchmark_strength(long: Floats, short: Floats, j: int) -> tuple[float, float, float, float]:

@@ -17,7 +17,7 @@ from .simple import Known, Mean
 from .smooth import KernelRidge
 from .trees import Boosting, Forest, Tree
 
-ROLES = ("outcome", "treatment", "instrument")
+ROLES = ("outcome", "treatment", "instrument", "selection")
 
 _BUILT_IN: dict[str, Learner] = {
     "auto": DEFAULT,

@@ -9,6 +9,7 @@ from ..learning.registry import ROLES, resolve
 from ..results.comparison import Comparison
 from ..results.results import Results
 from .did.model import did
+from .dose import dose
 from .iivm import iivm
 from .irm import irm
 from .lp.score import lp
@@ -17,9 +18,11 @@ from .pliv import pliv
 from .plpr.score import plpr
 from .plr import plr
 from .qte import qte
+from .rdd.score import rdd
+from .ssm import ssm
 
 MODELS: dict[str, Callable[..., Results]] = {
-    model.__name__: model for model in (plr, pliv, irm, iivm, plpr, did, qte, lp)
+    model.__name__: model for model in (plr, pliv, irm, iivm, plpr, did, qte, lp, dose, rdd, ssm)
 }
 
 

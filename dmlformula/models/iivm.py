@@ -12,7 +12,7 @@ from ..data.design import Design
 from ..data.parts import Arms
 from ..errors import check_choice
 from ..estimation.arms import ArmRegression
-from ..estimation.estimate import Estimate
+from ..estimation.estimate import Estimate, FirstStage, Representer
 from ..estimation.record import Estimand
 from ..estimation.solvers import solve_linear
 from ..estimation.unshrunk import terms_of
@@ -59,7 +59,20 @@ def local_effect(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     )
     if shared:
         fit.sample.resid = assignment.residual(y, g) - estimate.params * assignment.residual(d, m)
-    return estimate.named(outcome_slopes=lambda: [assignment.weights(contrast)])
+
+    def representer() -> Representer:
+        if 1 not in modelled:
+            g[1] = fit(mean_in_arm("outcome", design.outcome, y, arms, 1))
+        if 1 not in modelled and np.ptp(d[arms.rows(1)]):
+            m[1] = fit(mean_in_arm("treatment", design.treatments[0], d, arms, 1, probability_of))
+        left, uptake = (fit.sample.restored(assignment.residual(*x)) for x in ((y, g), (d, m)))
+        among = 1.0 if contrast.among is None else arms.rows(1)
+        stage = FirstStage(solve_linear(estimate.moments[0].d, among), uptake)
+        return assignment.representer(left, [contrast])._replace(first_stage=stage)
+
+    return estimate.named(
+        outcome_slopes=lambda: [assignment.weights(contrast)], representer=representer
+    )
 
 
 def _shared_models(assignment: Assignment, arms: Arms, m: Floats) -> list[dict[int, Floats]]:

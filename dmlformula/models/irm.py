@@ -18,6 +18,7 @@ from ..results.results import Results
 from .model import Model, fit_model
 from .plr import residual_representer
 from .potential import Contrast, mean_in_arm, outcome_by_arm
+from .ratios import RATIOS, ratio_of_means
 
 ESTIMANDS = {
     "ate": ("ATE", "Average treatment effect"),
@@ -28,8 +29,11 @@ ESTIMANDS = {
 }
 
 
-def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
-    """Each arm's mean outcome less the reference arm's, over all rows or over one arm's."""
+def average_effects(estimand: str, design: Design, fit: CrossFit, apart: bool = False) -> Estimate:
+    """Each arm's mean outcome less the reference arm's, over all rows or over one arm's.
+
+    With ``apart``, the two means of each such difference are the parameters.
+    """
     arms, y = _arms(design), design.y
     every = range(len(arms))
     # The outcomes of the arm that is averaged over are observed, and need no model.
@@ -37,6 +41,8 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     assignment, g = outcome_by_arm(fit, arms, modelled, divides=modelled)
     targets = [Contrast({a: 1, 0: -1}, {"att": a, "atc": 0}.get(estimand)) for a in every[1:]]
     targets = [Contrast({a: 1}) for a in every] if estimand == "apo" else targets
+    if apart:
+        targets = [Contrast({a: 1}, x.among) for x in targets for a in x.signs]
     p, resid = assignment.p, assignment.residual(y, g)
     fit.sample.inflation, fit.sample.resid = assignment.inflation(resid, targets), resid
     estimates = [
@@ -50,15 +56,7 @@ def average_effects(estimand: str, design: Design, fit: CrossFit) -> Estimate:
 
     def representer() -> Representer:
         resid = assignment.residual(y, dict(enumerate(every_model())))
-        alphas, functionals = [], []
-        for contrast, among in targets:
-            member, chance = (1, 1) if among is None else (arms.rows(among), p[:, among])
-            share = 1 if among is None else fit.sample.mean(arms.rows(among))
-            alphas.append(
-                chance / share * sum(c * arms.rows(a) / p[:, a] for a, c in contrast.items())
-            )
-            functionals.append(member * chance / share**2 * sum(1 / p[:, a] for a in contrast))
-        return Representer(fit.sample.restored(resid), np.array(alphas).T, np.array(functionals).T)
+        return assignment.representer(fit.sample.restored(resid), targets)
 
     names = [f"{arms.name}[{level}]" for level in arms.levels] if estimand == "apo" else []
     return Estimate.stack(estimates).named(
@@ -110,7 +108,14 @@ def _arms(design: Design) -> Arms:
 
 
 @with_shared_options
-def irm(formula: str, data: Any, *, estimand: str = "ate", **options: Unpack[Shared]) -> Results:
+def irm(
+    formula: str,
+    data: Any,
+    *,
+    estimand: str = "ate",
+    contrast: str = "difference",
+    **options: Unpack[Shared],
+) -> Results:
     """Estimate average effects of a discrete treatment, however they vary with the controls.
 
     Parameters
@@ -122,6 +127,9 @@ def irm(formula: str, data: Any, *, estimand: str = "ate", **options: Unpack[Sha
     estimand : {"ate", "att", "atc", "apo", "overlap"}
         The effect on everyone, on those who got the level, or on those who got the reference
         level; each level's mean outcome; or the effect weighted towards rows with good overlap.
+    contrast : {"difference", "ratio", "odds-ratio"}
+        How the two mean outcomes are compared. The tests and intervals of a ratio are made on the
+        log scale, and its p-value is for a ratio of one.
 
     Examples
     --------
@@ -129,13 +137,17 @@ def irm(formula: str, data: Any, *, estimand: str = "ate", **options: Unpack[Sha
     >>> result = dml.irm("y ~ d | .", dml.datasets.make_irm(), estimand="att", learner="lasso")
     """
     check_choice("estimand", estimand, ESTIMANDS)
-    score = overlap_effects if estimand == "overlap" else partial(average_effects, estimand)
+    score: Any = overlap_effects if estimand == "overlap" else partial(average_effects, estimand)
+    check_choice("contrast", contrast, ("difference", *RATIOS))
+    words = Estimand(*ESTIMANDS[estimand])
+    if contrast in RATIOS:
+        score, words = ratio_of_means(contrast, estimand, partial(score, apart=True))
     model = Model(
         "irm",
         "Interactive regression model",
-        Estimand(*ESTIMANDS[estimand]),
+        words,
         score,
-        ("estimand",),
+        ("estimand", "contrast"),
         roles={"treatment": "discrete"},
         absorbs=True,
         narrower="`estimand='att'` or `'overlap'`" if estimand == "ate" else "`estimand='overlap'`",

@@ -27,6 +27,7 @@ from ..learning.registry import resolve_roles, walk, with_known_values
 from ..learning.simple import Known
 from ..options import Options, read_options
 from ..postestimation.diagnostics import diagnostics, fit_warnings, shown_controls
+from ..postestimation.transformed import Derived
 from ..results.results import Results, results_of
 from ..runtime.caller import caller_scope, warn_caller
 from ..runtime.parallel import on_threads
@@ -50,6 +51,8 @@ class Model(Requirements):
         Turns the design of the user's rows into the one that the score works on.
     positions : callable or None
         From that design to where each parameter lies in a plot.
+    finish : callable or None
+        Adds to the record what only this model reports, and gives the run of its parameters.
     kind : str
         The family of its results, if that has methods of its own.
     narrower : str
@@ -69,6 +72,7 @@ class Model(Requirements):
     checks: tuple[Check, ...] = CROSS_SECTION_CHECKS
     reshape: Callable[[Design], Design] | None = None
     positions: Callable[[Design], Positions] | None = None
+    finish: Callable[[Record, Run, list[Split]], Derived] | None = None
     kind: str = "estimates"
     narrower: str = ""
     with_instruments: str = "see `dml.pliv` and `dml.iivm`"
@@ -125,9 +129,10 @@ def fit_model(model: Model, formula: str, data: Any, given: Any) -> Any:
     found: dict[str, Warning] = {}
     for run, splits in zip(runs, run_together(runs), strict=True):
         record = _record(model, formula, run, splits)
+        record, own = model.finish(record, run, splits) if model.finish else (record, run)
         warnings = [*design.account.warnings, *fit_warnings(run, splits, record, model.narrower)]
         found |= {str(warning): warning for warning in warnings}
-        candidates.results.append(results_of(replace(record, warnings=[*map(str, warnings)]), run))
+        candidates.results.append(results_of(replace(record, warnings=[*map(str, warnings)]), own))
     warn_caller(found.values())
     return candidates.results[0]
 
@@ -149,7 +154,7 @@ def _design(
     """Read the data, check them, and give them the shape that the score works on."""
     if options.absorb is not None and not model.absorbs:
         raise OptionError(
-            f"`{model.name}` cannot remove fixed effects, as the built-in models do. Write "
+            f"`{model.name}` cannot remove fixed effects, as `plr` and `irm` do. Write "
             "`C(name)` among the controls to have the learners estimate them."
         )
     known = [learner.values for learner in learners if isinstance(learner, Known)]

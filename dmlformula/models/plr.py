@@ -9,13 +9,16 @@ from ..crossfit.crossfit import CrossFit
 from ..crossfit.sample import current_sample
 from ..data.design import Design
 from ..data.periods import over_time
-from ..errors import check_choice
+from ..errors import OptionError, check_choice
 from ..estimation.estimate import Estimate, Representer
+from ..estimation.glm import family_of
 from ..estimation.record import Estimand
 from ..estimation.residuals import IV_TYPE, PARTIALLING_OUT, partialled_out, with_learned_g
 from ..estimation.solvers import invert, solve_linear
 from ..options import Shared, with_shared_options
+from ..results.doses import with_curve
 from ..results.results import Results
+from .generalised import in_family
 from .model import Model, fit_model
 
 
@@ -56,6 +59,7 @@ def plr(
     data: Any,
     *,
     score: str = "partialling-out",
+    family: Any = "gaussian",
     unit: Any = None,
     time: Any = None,
     hac: int | None = None,
@@ -72,6 +76,9 @@ def plr(
     data : DataFrame
         pandas, polars or Arrow.
     score : {"partialling-out", "iv-type"}
+    family : {"gaussian", "logit", "poisson"} or a family of statsmodels
+        With "logit", θ′D + g(X) is the log odds of an outcome from 0 to 1. With "poisson" it is
+        the log of the mean of any outcome that is not negative, and θ a semi-elasticity.
     unit, time : str, optional
         The columns that index a panel or, with ``time`` alone, a time series. ``lag``, ``lead``
         and ``diff`` follow them. A panel is clustered by unit; its fixed effects go in ``absorb``.
@@ -94,8 +101,13 @@ def plr(
         "Partially linear regression",
         Estimand("PLR", "Coefficient on the treatment", score),
         SCORES[score],
-        ("score", "unit", "time", "hac"),
+        ("score", "family", "unit", "time", "hac"),
         absorbs=True,
+        finish=with_curve,
         **over_time(unit, time, hac),
     )
+    if (found := family_of(family)) is not None:
+        if score != PARTIALLING_OUT:
+            raise OptionError("`family` has a score of its own. Leave out `score`.")
+        model = in_family(found, model)
     return fit_model(model, formula, data, options)

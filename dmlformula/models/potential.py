@@ -9,8 +9,10 @@ import numpy as np
 from ..arrays import Floats, Ints, varies_within
 from ..crossfit.crossfit import CrossFit
 from ..crossfit.requests import Request, mean_of
+from ..crossfit.sample import current_sample
 from ..data.parts import Arms
 from ..estimation.arms import ArmRegression
+from ..estimation.estimate import Representer
 
 
 def mean_in_arm(
@@ -84,6 +86,17 @@ class Assignment:
         """Y − g(D, X); NaN in an arm that has no model."""
         unmodelled = np.array([0.0 if a in g else np.nan for a in range(self.p.shape[1])])
         return y - sum((self.code == a) * g[a] for a in g) + unmodelled.take(self.code)
+
+    def representer(self, resid: Floats, contrasts: Sequence[Contrast]) -> Representer:
+        """The Riesz representers of some contrasts, beside the outcome's residual."""
+        alphas, functionals, p = [], [], self.p
+        for signs, among in contrasts:
+            member, chance = (1, 1) if among is None else (self.code == among, p[:, among])
+            share = 1 if among is None else current_sample().mean(self.code == among)
+            inverse = sum(sign * (self.code == a) / p[:, a] for a, sign in signs.items())
+            alphas.append(chance / share * inverse)
+            functionals.append(member * chance / share**2 * sum(1 / p[:, a] for a in signs))
+        return Representer(resid, np.array(alphas).T, np.array(functionals).T)
 
     def inflation(self, resid: Floats, contrasts: Sequence[Contrast]) -> Floats | None:
         """What scales each row's influence for its leverage in the last regression."""

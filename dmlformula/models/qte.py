@@ -1,6 +1,7 @@
 """Quantile treatment effects by localised DML (Kallus, Mao and Uehara)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -16,16 +17,27 @@ from ..errors import (
     IdentificationError,
     OptionError,
     SmallSampleWarning,
+    check_choice,
 )
 from ..estimation.estimate import Estimate
 from ..estimation.quantiles import solve_quantiles, weighted_quantiles
 from ..estimation.record import Estimand, Positions
+from ..estimation.solvers import solve_linear
+from ..estimation.uncertainty import inflation_of
 from ..inference.covariance import Dependence
 from ..options import Shared, with_shared_options
 from ..results.results import Results
+from .iivm import local_effect
+from .irm import average_effects
 from .model import Model, fit_model
 from .potential import has_last_regression
-from .quantile_scores import complier_weights, nested_propensities, own_offsets, shared_offsets
+from .quantile_scores import (
+    complier_weights,
+    nested_propensities,
+    own_offsets,
+    shared_offsets,
+    warn_if_weak,
+)
 
 # The rows of an arm beyond a quantile below which it is refused, and below which it is warned of.
 LEAST_BEYOND, FEW_BEYOND = 2, 5
@@ -63,7 +75,38 @@ def quantile_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
     effects = Estimate.stack([untreated, treated]).transform(
         treated.params - untreated.params, difference
     )
-    return effects.named(*(f"{design.treatments[0]}[{level:g}]" for level in levels))
+    return effects.named(*_names(levels, design))
+
+
+def tail_effects(levels: Floats, design: Design, fit: CrossFit) -> Estimate:
+    """The mean of Y(1) above each of its quantiles q, less that of Y(0); among compliers.
+
+    That mean is the least value of q + E[(Y − q)₊]/(1 − τ), so an error in q matters only to second
+    order (Rockafellar and Uryasev 2000). With weighted quantiles it is an average effect.
+    """
+    role, arms = design.assigning
+    assert arms is not None
+    _check_tails(np.maximum(levels, 0.5), design, fit)
+    p, effects, scales = fit.propensities(role, arms, divides=[0, 1]), [], []
+    weights = (fit.sample.weigh(complier_weights(a, arms, p, design)[:, None]) for a in (0, 1))
+    quantiles = np.array([weighted_quantiles(design.y, w[:, 0], levels) for w in weights])
+    score = partial(local_effect, "late") if design.instruments else partial(average_effects, "ate")
+    for level, q in zip(levels, quantiles[design.d[:, 0].astype(int)].T, strict=True):
+        y = q + np.maximum(design.y - q, 0) / (1 - level)
+        with fit.on(tail := replace(design, y=y, outcome=f"{design.outcome} above q{level:g}")):
+            effects.append(score(tail, fit))
+        scale = inflation_of(effects[-1], fit.sample)
+        scales.append(np.ones(design.n) if scale is None else scale)
+    fit.sample.resid = None
+    fit.sample.inflation = np.mean(scales, axis=0)
+    if design.instruments:
+        warn_if_weak(solve_linear(effects[0].moments[0].d), design, fit)
+    stacked = Estimate.stack(effects)
+    return stacked.transform(stacked.params, np.eye(len(levels))).named(*_names(levels, design))
+
+
+def _names(levels: Floats, design: Design) -> list[str]:
+    return [f"{design.treatments[0]}[{level:g}]" for level in levels]
 
 
 def _check_tails(levels: Floats, design: Design, fit: CrossFit) -> None:
@@ -108,12 +151,19 @@ def _clusters_beyond(level: float, w: Floats, design: Design, arms: Arms) -> flo
     return min(counts)
 
 
+ESTIMANDS = {
+    "quantile": ("QTE", "Difference in quantiles", quantile_effects),
+    "cvar": ("CVaR", "Difference in the means above the quantiles", tail_effects),
+}
+
+
 @with_shared_options
 def qte(
     formula: str,
     data: Any,
     *,
     quantiles: float | Sequence[float] = (0.25, 0.5, 0.75),
+    estimand: str = "quantile",
     **options: Unpack[Shared],
 ) -> Results:
     """Estimate how a binary treatment moves the quantiles of the outcome's distribution.
@@ -126,6 +176,8 @@ def qte(
     data : DataFrame
     quantiles : float or list of float
         Up to 99 levels between 0 and 1.
+    estimand : {"quantile", "cvar"}
+        The effect on each quantile, or on the mean above it: the conditional value at risk.
 
     Examples
     --------
@@ -140,12 +192,14 @@ def qte(
             f"`quantiles` must be up to 99 numbers between 0 and 1, not {quantiles!r}."
         )
     levels = np.array(list(dict.fromkeys(given.astype(float).round(6))))
+    check_choice("estimand", estimand, ESTIMANDS)
+    abbreviation, words, score = ESTIMANDS[estimand]
     model = Model(
         "qte",
         "Quantile treatment effects",
-        Estimand("QTE", "Difference in quantiles (among compliers, if there is an instrument)"),
-        partial(quantile_effects, levels),
-        ("quantiles",),
+        Estimand(abbreviation, f"{words} (among compliers, if there is an instrument)"),
+        partial(score, levels),
+        ("quantiles", "estimand"),
         optional=("instrument",),
         absorbs=True,
         roles={"treatment": "binary", "instrument": "binary"},

@@ -95,7 +95,7 @@ def shared_offsets(
         shares = np.tile([taken[arms.rows(z)].mean() for z in (0, 1)], (design.n, 1))
         uptake = regression.mended(design.d[:, 0], shares)
         compliers = assignment.signal(taken, uptake, Contrast({1: 1, 0: -1}))
-        _warn_if_weak(solve_linear(compliers), design, fit)
+        warn_if_weak(solve_linear(compliers), design, fit)
     fit.sample.inflation = np.mean(scales, axis=0)
     return offsets
 
@@ -158,11 +158,12 @@ def own_offsets(
             ).T
         )
     if a == 1 and design.instruments:
-        _warn_if_weak(solve_linear(share), design, fit)
+        warn_if_weak(solve_linear(share), design, fit)
     return offsets
 
 
-def _warn_if_weak(compliers: Estimate, design: Design, fit: CrossFit) -> None:
+def warn_if_weak(compliers: Estimate, design: Design, fit: CrossFit) -> None:
+    """Warn where the share of compliers is not clearly above zero."""
     variance = Dependence(design.clusters).covariance(compliers.influence).item()
     if compliers.params[0] ** 2 < WEAK_F * variance:
         fit.warnings.append(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..arrays import Floats
 from ..estimation.record import Record
 from ..formula.encoder import Encoder
 from ..frames.source import Source
@@ -13,7 +14,23 @@ from ..inference.repetitions import combine_each
 from .basis import with_intercept
 
 # A variable with fewer values than this is plotted at those values alone.
-_DISCRETE = 30
+DISCRETE = 30
+
+
+def curve_at(record: Record, basis: Floats, index: Any, alpha: float, joint: bool) -> pd.DataFrame:
+    """Some rows of a basis times a record's parameters, with errors and limits.
+
+    The splits are combined point by point, as medians of coefficients depend on the basis.
+    """
+    variances = np.array([np.sum(basis @ v * basis, axis=1) for v in record.split_covariances])
+    effect, se = combine_each(record.split_params @ basis.T, variances, record.combine)
+    known = ~np.isnan(se)
+    points, margin = basis[known], se.copy()
+    jointly = record.split_covariances.mean(axis=0) if joint and len(points) else None
+    margin[known] *= record.critical_values(alpha, jointly, points)
+    return pd.DataFrame(
+        {"effect": effect, "se": se, "lower": effect - margin, "upper": effect + margin}, index
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,24 +42,12 @@ class Curve:
     parameters: tuple[str, ...]
 
     def at(self, data: Any, alpha: float, joint: bool, parameter: str | None) -> pd.DataFrame:
-        """The effect at some rows, with its error and limits.
-
-        The splits are combined point by point, as medians of coefficients depend on the basis.
-        """
+        """The effect at some rows, with its error and limits."""
         source, record = data if isinstance(data, Source) else Source(data), self.record
         basis = with_intercept(*self.encoder(source), absent=np.nan)
         j, count = replace(record, names=self.parameters).pick(parameter)[0], basis.shape[1]
         own = record.select(slice(j * count, (j + 1) * count))
-        variances = np.array([np.sum(basis @ v * basis, axis=1) for v in own.split_covariances])
-        effect, se = combine_each(own.split_params @ basis.T, variances, own.combine)
-        known = ~np.isnan(se)
-        points, margin = basis[known], se.copy()
-        jointly = own.split_covariances.mean(axis=0) if joint and len(points) else None
-        margin[known] *= own.critical_values(alpha, jointly, points)
-        return pd.DataFrame(
-            {"effect": effect, "se": se, "lower": effect - margin, "upper": effect + margin},
-            index=source.index,
-        )
+        return curve_at(own, basis, source.index, alpha, joint)
 
     @property
     def numeric(self) -> list[str]:
@@ -55,7 +60,7 @@ class Curve:
         sample = self.encoder.sample
         inner = sample[along][sample[along].between(*sample[along].quantile([0.01, 0.99]))]
         grid = np.unique(inner)
-        grid = grid if len(grid) < _DISCRETE else np.linspace(grid[0], grid[-1], 200)
+        grid = grid if len(grid) < DISCRETE else np.linspace(grid[0], grid[-1], 200)
         typical = {
             name: values.quantile(0.5, "lower") if name in self.numeric else values.mode()[0]
             for name, values in sample.items()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -30,9 +31,19 @@ from .moderators import Moderators, interacted, products, times, with_moderators
 from .transformed import Derived, transformed
 
 
+@runtime_checkable
+class Nonlinear(Protocol):
+    """A score whose effects by group do not follow from a linear equation."""
+
+    def along(self, run: Run, by: Moderators) -> Run:
+        """The run whose first parameters are the effects along some moderators."""
+
+
 def moderated(record: Record, run: Run, by: Moderators) -> Derived:
     """The effect within groups, or as a linear function of a basis."""
     found, notes, effects = list(by.warnings), [*record.notes, *by.notes], run.design.effects
+    if isinstance(run.score, Nonlinear):
+        effects = None
     # A model with propensities has a signal for each row, which is free of the effects already.
     if record.method.clipping is not None:
         effects = None
@@ -51,7 +62,10 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
         found += _weak_groups(strengths)
     unseen = unseen_in_any(run.design.y, _cells(run.design, by))
     function = partial(_projected, by, unseen)
-    if effects is not None:
+    if isinstance(run.score, Nonlinear):
+        run = run.score.along(run, by)
+        function = partial(_leading, products(record.names, by.names), None)
+    elif effects is not None:
         # Times a moderator, a treatment's own fixed effects are no longer ones that are removed.
         run = replace(run.on(interacted(by, run.design)), score=partial(_iv_type, run.score))
         record = refitted(record, run)

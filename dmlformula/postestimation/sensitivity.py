@@ -16,26 +16,35 @@ from ..estimation.estimate import Estimate
 from ..estimation.record import Record
 from ..estimation.solvers import solve_linear
 from ..fixed_effects.removal import changed
-from ..inference.confounding import Bias, benchmark_strength
+from ..inference.confounding import Bias, RatioBias, as_linear, benchmark_strength
 from ..inference.intervals import critical_value
 
 NOT_OFFERED = (
-    "`sensitivity` is offered for the results of `plr`, `irm` and `did` themselves, and not for "
-    "other models, groups, curves or aggregates. After `did` it bounds the overall effect."
+    "`sensitivity` is offered for differences and linear coefficients from `plr`, `irm`, `pliv`, "
+    "`iivm` and `did`, and not for other models, groups, curves or aggregates. With instruments it "
+    "needs one treatment. After `did` it bounds the overall effect."
 )
 
 
 def with_scales(estimate: Estimate) -> Estimate:
-    """The k parameters, then σ², then the k values of ν², with their joint influence."""
+    """The k parameters, then σ², then the k values of ν², with their joint influence.
+
+    With an instrument there follow the first stage, and the moments of the treatment's residual.
+    """
     if estimate.representer is None:
         raise OptionError(NOT_OFFERED)
-    resid, alpha, functional = estimate.representer()
+    resid, alpha, functional, stage = estimate.representer()
     scales = [resid**2]
     for a, m in zip(alpha.T, functional.T, strict=True):
         # The orthogonal form of E[α²] can be negative when the representer is estimated badly.
         orthogonal = 2 * m - a**2
         scales.append(orthogonal if current_sample().mean(orthogonal) > 0 else a**2)
-    stacked = Estimate.stack([estimate, *map(solve_linear, scales)])
+    parts = [estimate, *map(solve_linear, scales)]
+    if stage is not None:
+        if len(estimate.params) > 1:
+            raise OptionError(NOT_OFFERED)
+        parts += [stage.effect, *map(solve_linear, (resid * stage.resid, stage.resid**2))]
+    stacked = Estimate.stack(parts)
     return stacked.named(*map(str, range(len(stacked.params))))
 
 
@@ -57,8 +66,9 @@ def analyse(
             )
     params, covariances = _scales(run)
     critical = critical_value(2 * scenario["alpha"], record.df_params)
+    kind = RatioBias if run.design.instruments else Bias
     biases = {
-        name: Bias.of(params, covariances, j, float(critical[j]), record.combine)
+        name: kind.of(params, covariances, j, float(critical[j]), record.combine)
         for j, name in enumerate(record.names)
     }
     found: dict[tuple[str, str], tuple[float, ...]] = {}
@@ -66,7 +76,10 @@ def analyse(
         if not run.can_refit:
             raise OptionError("A benchmark refits without some controls, which `Known` cannot do.")
         design = changed(run.design, partial(Design.without, variables=variables))
-        long, short = _unbiased(params, run.design), _unbiased(_scales(run.on(design))[0], design)
+        long, short = params, _scales(run.on(design))[0]
+        if run.design.instruments:
+            long, short = as_linear(long, short)
+        long, short = _unbiased(long, run.design), _unbiased(short, design)
         found |= {
             (label, name): benchmark_strength(long, short, j) for j, name in enumerate(record.names)
         }

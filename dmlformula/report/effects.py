@@ -13,12 +13,13 @@ from .markup import confidence
 def plot_effects(record: Record, ax: Any, alpha: float, joint: bool) -> Any:
     """Along the record's axis if it has one, and else a row for each parameter."""
     level, effect = confidence(alpha), f"Effect on {record.outcome}"
+    if record.estimand.exponentiated or record.estimand.is_ratio:
+        effect = f"{record.estimand.abbreviation.capitalize()} of {record.outcome}"
     positions = record.positions
     if not positions.axis:
         label = f"{effect}, with {level} {'joint band' if joint else 'interval'}"
-        return plots.coefficients(
-            record.names, record.params, record.limits(alpha, joint), label, ax
-        )
+        limits, null = record.limits(alpha, joint), int(record.estimand.is_ratio)
+        return plots.coefficients(record.names, record.params, limits, label, ax, null)
     line = pd.DataFrame({"x": positions.values, "effect": record.params})
     line[["lower", "upper", "low", "high"]] = np.hstack(
         [record.limits(alpha), record.limits(alpha, joint=True)]

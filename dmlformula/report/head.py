@@ -35,6 +35,7 @@ def head_lines(record: Record, alpha: float) -> dict[str, str]:
         "Weights": method.weights,
         "Propensities": _propensities(record),
         "Overall": _overall(record.overall),
+        **_discontinuity_lines(record),
         **record.saved_lines,
         **_instrument_lines(record, alpha),
     }
@@ -98,8 +99,10 @@ def _cross_fitting(record: Record) -> str:
 
 def _errors(record: Record) -> str:
     method, errors = record.method, "heteroskedasticity-robust"
-    if method.clusters:
-        ways = " and ".join(f"{name} ({count:,})" for name, count in method.clusters)
+    ways = " and ".join(f"{name} ({count:,})" for name, count in method.clusters)
+    if record.discontinuity is not None:
+        errors = "robust to the correction for bias" + (f", clustered by {ways}" if ways else "")
+    elif ways:
         law = f"t({record.df:.0f})" if record.noise is None else "jackknife"
         errors = f"clustered by {ways}, {law}"
     elif method.lags is not None:
@@ -146,11 +149,29 @@ def _propensities(record: Record) -> str:
     return ", ".join(said)
 
 
+def _with_error(value: float, se: float) -> str:
+    show = formatter(se)
+    return f"{show(value)} (std. error {show(se)})"
+
+
 def _overall(overall: Record | None) -> str:
-    if overall is None:
-        return ""
-    show = formatter(overall.se[0])
-    return f"{show(overall.params[0])} (std. error {show(overall.se[0])})"
+    return "" if overall is None else _with_error(overall.params[0], overall.se[0])
+
+
+def _discontinuity_lines(record: Record) -> dict[str, str]:
+    if (found := record.discontinuity) is None:
+        return {}
+    width, for_bias = (
+        " and ".join(dict.fromkeys(f"{x:.4g}" for x in pair))
+        for pair in (found.bandwidths, found.bias_bandwidths)
+    )
+    return {
+        "Local fit": f"order {found.order}, {found.kernel} kernel, by rdrobust",
+        "Bandwidth": f"{width} ({for_bias} for the bias)",
+        "Rows within it": "{:,} below the cutoff, {:,} at or above".format(*found.rows),
+        "Conventional": _with_error(*found.conventional),
+        "First stage": _with_error(*found.first_stage) if found.first_stage else "",
+    }
 
 
 def _instrument_lines(record: Record, alpha: float) -> dict[str, str]:

@@ -38,11 +38,13 @@ def _rows(ax: Any, names: Sequence[object]) -> Floats:
     return positions
 
 
-def coefficients(names: Sequence[str], params: Floats, limits: Floats, label: str, ax: Any) -> Any:
+def coefficients(
+    names: Sequence[str], params: Floats, limits: Floats, label: str, ax: Any, null: float = 0
+) -> Any:
     """A point and an interval for each parameter."""
     ax = _axes(ax, label, size=(6.0, 1.2 + 0.35 * len(params)))
     positions = _rows(ax, names)
-    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.axvline(null, color=GREY, linewidth=0.8)
     ax.hlines(positions, *limits.T, color=BLUE)
     ax.plot(params, positions, "o", color=BLUE)
     return ax
@@ -56,10 +58,12 @@ def curves(
     ax: Any,
     points: bool = False,
     base: float | None = None,
+    zero: bool = True,
 ) -> Any:
     """Effects along a variable. Each frame has x, effect, and pointwise and joint limits."""
     ax = _axes(ax, xlabel, ylabel)
-    ax.axhline(0, color=GREY, linewidth=0.8)
+    if zero:
+        ax.axhline(0, color=GREY, linewidth=0.8)
     for k, (name, line) in enumerate(lines.items()):
         colour = (BLUE, ORANGE)[k] if k < 2 else f"C{k}"
         labels = [f"{level} joint band", f"{level} pointwise"] if k == 0 else [None, None]
@@ -95,6 +99,17 @@ def curves(
         ax.annotate("Base period", (base, 1), (3, -2), color=GREY, fontsize=9, **at_top)
         if not any((line["x"] == base).any() for line in lines.values()):
             ax.plot(base, 0, "o", color=GREY)
+    _legend_above(ax)
+    return ax
+
+
+def discontinuity(bins: Any, lines: Any, cutoff: float, xlabel: str, ylabel: str, ax: Any) -> Any:
+    """The outcome's means in bins of a score, and a line on each side of the cutoff."""
+    ax = _axes(ax, xlabel, ylabel)
+    ax.axvline(cutoff, color=GREY, linewidth=0.8, linestyle=":")
+    ax.plot(*bins, "o", color=BLUE, markersize=4, label="Means in bins")
+    for line, label in zip(lines, ("Local fits within the bandwidth", None), strict=True):
+        ax.plot(*line, color=ORANGE, linewidth=2, label=label)
     _legend_above(ax)
     return ax
 
@@ -183,15 +198,16 @@ def contours(
     marks: Mapping[str, Sequence[float]],
     null: float,
     title: str,
+    assigned: str,
     ax: Any,
 ) -> Any:
     """A bound over (cf_d, cf_y), with the null's contour and some labelled points."""
     ax = _axes(
-        ax, "Confounding of the treatment (cf_d)", "Confounding of the outcome (cf_y)", (5.6, 4.8)
+        ax, f"Confounding of the {assigned} (cf_d)", "Confounding of the outcome (cf_y)", (5.6, 4.8)
     )
     right, top = np.clip(1.35 * np.max(list(marks.values()), axis=0), 0.05, 0.99)
     cf_d, cf_y = np.meshgrid(right * np.linspace(0, 1, 80) ** 2, top * np.linspace(0, 1, 80) ** 2)
-    values = bound(cf_d, cf_y)
+    values = np.ma.masked_invalid(bound(cf_d, cf_y))
     levels = [x for x in MaxNLocator(8).tick_values(values.min(), values.max()) if x != null]
     ax.clabel(
         ax.contour(cf_d, cf_y, values, levels, colors=GREY, linewidths=0.7, linestyles="solid"),

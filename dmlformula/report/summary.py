@@ -73,6 +73,8 @@ def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Summary:
     if record.rule is not None:
         grids.append(rule_grid(record.rule, record.se.max()))
     grids.append(_coefficients(table, [shown_count(df) for df in record.df_params]))
+    if record.estimand.exponentiated:
+        grids.append(_exponentiated(table, record.estimand.exponentiated))
     if record.diagnostics and record.method.splits.kind != "none":
         grids.append(_nuisances(record.diagnostics))
     notes = [
@@ -95,6 +97,15 @@ def _coefficients(table: pd.DataFrame, df: Sequence[str]) -> Grid:
     return Grid(
         ["", *table.columns, "df"], [[*row, own] for row, own in zip(rows, df, strict=True)]
     )
+
+
+def _exponentiated(table: pd.DataFrame, words: str) -> Grid:
+    rows = []
+    for name, (coef, se, _, _, low, high) in zip(table.index, table.to_numpy(), strict=True):
+        with np.errstate(over="ignore"):
+            values = np.exp([coef, low, high])
+        rows.append([name, *map(formatter(se * values[0]), values)])
+    return Grid([words, "exp(coef)", *table.columns[-2:]], rows)
 
 
 def _nuisances(diagnostics: Sequence[Diagnostic]) -> Grid:

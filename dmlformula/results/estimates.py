@@ -54,12 +54,12 @@ class Estimates:
 
     @property
     def tvalues(self) -> pd.Series:
-        """The estimates over their standard errors."""
-        return self._series(intervals.t_values(self._record.params, self._record.se))
+        """The estimates over their standard errors; for ratios, on the log scale."""
+        return self._series(self._record.t_values())
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided p-values for a zero effect."""
+        """Two-sided p-values for no effect."""
         return self._series(self._record.p_values)
 
     @property

@@ -20,6 +20,7 @@ from ..postestimation.individual.features import find_features
 from ..postestimation.individual.policy import evaluate_rule, learn_policy
 from ..postestimation.individual.splits import check_model, treatment_of, with_folds
 from ..postestimation.moderators import Moderators
+from ..postestimation.nlcom import nonlinear
 from ..postestimation.sensitivity import analyse
 from ..postestimation.transformed import Derived
 from ..report.markup import confidence
@@ -238,7 +239,10 @@ class Results(Estimates):
         alpha: float = 0.05,
         null: float = 0.0,
     ) -> Sensitivity:
-        """Bound the bias from omitted confounders, for ``plr``, ``irm`` and ``did``'s overall ATT.
+        """Bound the bias from omitted confounders.
+
+        It follows ``plr``, ``irm``, ``pliv`` and ``iivm``, and bounds the overall effect of
+        ``did``. With an instrument, the confounder is one of the instrument and the outcome.
 
         Parameters
         ----------
@@ -301,6 +305,26 @@ class Results(Estimates):
             self._rows("plot_residuals", own=True), self._record, parameter, ax
         )
 
+    def nlcom(self, functions: Any) -> "Results":
+        """Smooth functions of the parameters, with standard errors by the delta method.
+
+        Parameters
+        ----------
+        functions : str, list of str or dict
+            Expressions in the parameters' names, such as ``"a / b"``, with ``exp``, ``log``,
+            ``sqrt`` and ``expit``. A dict's keys name them. They are applied to ``params``,
+            after the splits are combined.
+
+        Examples
+        --------
+        >>> import dmlformula as dml
+        >>> card = dml.datasets.load_card()
+        >>> fit = dml.plr("lwage ~ educ | exper + black + south", card, learner="lasso")
+        >>> list(fit.nlcom({"per cent": "100 * (exp(educ) - 1)"}).params.index)
+        ['per cent']
+        """
+        return Results(nonlinear(self._record, functions))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that tables and tests need, and no rows of data, to a JSON file."""
         storage.write(self._record, path)
@@ -328,8 +352,8 @@ def results_of(record: Record, run: Run | None = None) -> Results:
 
 def _not_saved(what: str) -> NotSavedError:
     return NotSavedError(
-        f"`{what}` needs the data, which a saved result does not hold. Fit the model again, or "
-        "keep results with `pickle`."
+        f"`{what}` needs the data, which a saved result does not hold, nor one from `nlcom`. Fit "
+        "the model again, or keep results with `pickle`."
     )
 
 

@@ -33,6 +33,10 @@ class Sensitivity:
     _benchmarks: Mapping[tuple[str, str], tuple[float, ...]]
     _record: Record
 
+    @property
+    def _assigned(self) -> str:
+        return "instrument" if self._record.instruments else "treatment"
+
     def _limits(self, name: str, cf_y: float, cf_d: float) -> list[float]:
         factor = bias_factor(cf_y, cf_d, self.rho) if cf_y and self.rho else 0.0
         if np.isinf(factor):
@@ -94,10 +98,10 @@ class Sensitivity:
             )
             notes.append(
                 f"If omitted confounders explain {percent(self.cf_y)} of the remaining variation "
-                f"in the outcome and {percent(self.cf_d)} of that in the treatment, the effect of "
-                f"{name} lies between {show(row.lower)} and {show(row.upper)}. A confounder would "
-                f"have to explain {row.rv:.1%} of both to move it to {self.null:g}; {significance} "
-                f"(one-sided, {100 * self.alpha:g}%)."
+                f"in the outcome and {percent(self.cf_d)} of that in the {self._assigned}, the "
+                f"effect of {name} lies between {show(row.lower)} and {show(row.upper)}. A "
+                f"confounder would have to explain {row.rv:.1%} of both to move it to "
+                f"{self.null:g}; {significance} (one-sided, {100 * self.alpha:g}%)."
             )
         header = ["", f"{level} limit", "Lower", "Estimate", "Upper", f"{level} limit", "RV", "RVa"]
         scenario = f"cf_y = {self.cf_y:g}, cf_d = {self.cf_d:g}, rho = {self.rho:g}"
@@ -154,6 +158,7 @@ class Sensitivity:
             marks,
             self.null,
             title,
+            self._assigned,
             ax,
         )
 

@@ -18,6 +18,7 @@ from ..estimation.record import (
     Branch,
     Clipping,
     Diagnostic,
+    Discontinuity,
     Estimand,
     Method,
     Positions,
@@ -110,8 +111,11 @@ def _record(body: dict[str, Any]) -> Record:
         method["clipping"] = Clipping(*method["clipping"])
     body["method"], body["estimand"] = Method(**method), Estimand(*body["estimand"])
     body["positions"] = Positions(*body["positions"])
-    if body["overall"]:
-        body["overall"] = _record(body["overall"])
+    for name in ("overall", "curve"):
+        if body.get(name):
+            body[name] = _record(body[name])
+    if body.get("discontinuity"):
+        body["discontinuity"] = Discontinuity(*body["discontinuity"])
     if body.get("rule"):
         treatment, arms, nodes = body["rule"]
         body["rule"] = Rule(treatment, arms, [Branch(*node) for node in nodes])

@@ -1,7 +1,5 @@
 """Awkward forms of the data and the formula that must give the result of the clean ones."""
 
-from decimal import Decimal
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,6 +8,7 @@ import pytest
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 from support import (
+    FORMS,
     LEARNERS,
     PANEL_MODELS,
     X,
@@ -26,37 +25,6 @@ import dmlformula as dml
 DATA = survey()
 every_model = each_model()
 every_learner = pytest.mark.parametrize("learner", LEARNERS.values(), ids=LEARNERS)
-
-FORMS = {
-    "int8": lambda f: f.astype({"age": "int8", "d": "int8", "z": "uint8"}),
-    "bool": lambda f: f.astype({"d": bool, "z": bool}),
-    "float32": lambda f: f.astype({"age": "float32", "d": "float16"}),
-    "nullable": lambda f: f.convert_dtypes().astype({"d": "boolean", "age": "Int8"}),
-    "arrow": lambda f: f.convert_dtypes(dtype_backend="pyarrow"),
-    "objects": lambda f: f.astype(object),
-    "decimals": lambda f: f.assign(x1=[Decimal(str(x)) for x in f.x1]),
-    "text": lambda f: f.astype(str),
-    "padded text": lambda f: (
-        f.astype(str).map(lambda cell: f" {cell} ").rename(columns=" {} ".format)
-    ),
-    "string": lambda f: f.astype({"g": "string"}),
-    "categorical": lambda f: f.assign(g=pd.Categorical(f.g, ["west", "unused", "north", "east"])),
-    "arrow dictionary": lambda f: f.astype(
-        {"g": pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string()))}
-    ),
-    "integer categories": lambda f: f.assign(
-        g=pd.Categorical(f.g.map({"east": 1, "north": 2, "west": 30}))
-    ),
-    "sparse": lambda f: f.astype({"d": pd.SparseDtype(int, 0)}),
-    "polars": lambda f: pl.from_pandas(f).with_columns(pl.col("age").cast(pl.Int8)),
-    "polars categorical": lambda f: pl.from_pandas(f).with_columns(
-        pl.col("g").cast(pl.Categorical)
-    ),
-    "polars enum": lambda f: pl.from_pandas(f).cast({"g": pl.Enum(["east", "north", "west", "x"])}),
-    "polars lazy": lambda f: pl.from_pandas(f).lazy(),
-    "arrow table": lambda f: pa.Table.from_pandas(f),
-    "in the index": lambda f: f.set_index(["g", "age"]),
-}
 
 
 @every_model

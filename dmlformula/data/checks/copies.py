@@ -135,8 +135,8 @@ def _threshold(control: str, role: str, name: str) -> IdentificationError:
         f"The control `{control}` determines the {role} `{name}`: a threshold separates its "
         "values, so no rows are alike in the one and differ in the other. If a rule assigns "
         f"`{name}` at that threshold, only the effect there is identified: use a regression-"
-        "discontinuity design, as in the package rdrobust. Leaving the control out is right only "
-        f"if it was computed from `{name}`."
+        f"discontinuity design, `dml.rdd('y ~ {control} | ...', data, cutoff=...)`. Leaving the "
+        f"control out is right only if it was computed from `{name}`."
     )
 
 

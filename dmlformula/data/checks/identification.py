@@ -43,7 +43,10 @@ def check_design(design: Design, needs: Requirements) -> list[DMLWarning]:
         check_variation(role, values, names)
     # A panel model finds the instruments for the outcome's own lags.
     lags = design.variables.past_outcomes.keys() if needs.within_units else set()
-    if 0 < len(set(design.instruments) - lags) < len(set(design.treatments) - lags):
+    # Instruments for who is observed stand for no treatment.
+    if "selection" not in needs.roles and 0 < len(set(design.instruments) - lags) < len(
+        set(design.treatments) - lags
+    ):
         raise IdentificationError(
             f"There are fewer instruments ({quoted(design.instruments)}) than treatments "
             f"({quoted(design.treatments)}). Add one, or list an exogenous treatment among them."

@@ -169,7 +169,7 @@ def lp(
         index={"time": time} | ({} if unit is None else {"unit": unit}),
         clusters_units=False,
         within_units=unit is not None,
-        reads_later_outcomes=True,
+        reads_all_outcomes=True,
         checks=(),
         absorbs=True,
         removes_effects=True,

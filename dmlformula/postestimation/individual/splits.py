@@ -28,6 +28,11 @@ def check_model(record: Record, run: Run, what: str) -> None:
     """Refuse a fit in which a row has no one effect."""
     if record.model not in MODELS:
         raise OptionError(f"`{what}` follows {quoted(MODELS)}, and not `{record.model}`.")
+    if record.estimand.exponentiated or record.estimand.is_ratio:
+        raise OptionError(
+            f"`{what}` works with effects in the outcome's own units. Fit the model without "
+            "`family` or `contrast`."
+        )
     if products := run.design.variables.products:
         raise OptionError(
             f"`{what}` learns how the effect varies. "
