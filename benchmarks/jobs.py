@@ -1,25 +1,14 @@
 """The jobs of the speed table: the data, our call, the peers' calls and the ratio aimed at."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import peers
-from problems import DICTIONARY, pension, simulated, with_factor
+from problems import DICTIONARY, Job, pension, simulated, with_factor
 
 import dmlformula as dml
 
 FOREST = {"n_estimators": 500, "min_samples_leaf": 5, "max_features": 3}
 BOOSTING = {"n_estimators": 300, "max_depth": 3, "learning_rate": 0.03}
-
-
-@dataclass
-class Job:
-    title: str
-    target: float
-    problem: Callable
-    ours: Callable
-    peers: dict[str, Callable]
 
 
 def ours(learner, model="plr", n_rep=1, n_jobs=None):

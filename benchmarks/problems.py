@@ -1,5 +1,6 @@
 """The data sets that the speed and accuracy benchmarks run on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import formulaic
@@ -42,6 +43,15 @@ class Problem:
         x = x - x.mean(axis=0)
         x /= np.where(x.any(axis=0), np.sqrt(np.einsum("ij,ij->j", x, x) / len(x)), 1)
         return x
+
+
+@dataclass
+class Job:
+    title: str
+    target: float
+    problem: Callable
+    ours: Callable
+    peers: dict[str, Callable]
 
 
 def pension(controls=CONTROLS):

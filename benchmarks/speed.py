@@ -14,9 +14,11 @@ import sys
 import time
 import warnings
 
+from further_jobs import FURTHER
 from jobs import JOBS
 
 LEAST_LIMIT = 20.0
+EVERY = JOBS | FURTHER
 
 
 def best_time(call, seconds=2.0):
@@ -63,7 +65,7 @@ def measure(key, name, limit):
 
 
 def compare(key):
-    job = JOBS[key]
+    job = EVERY[key]
     mine = measure(key, "ours", 0)
     limit, fastest = max(LEAST_LIMIT, 1.15 * job.target * mine), None
     for name in job.peers:
@@ -87,14 +89,14 @@ def compare(key):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=", ".join(JOBS))
+    parser.add_argument("jobs", nargs="*", help=", ".join([*EVERY, "further"]))
     parser.add_argument("--contender", help=argparse.SUPPRESS)
     parser.add_argument("--limit", type=float, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.contender:
-        contend(JOBS[given.jobs[0]], given.contender, given.limit)
+        contend(EVERY[given.jobs[0]], given.contender, given.limit)
     else:
         print(f"| Job, 5 folds, {os.cpu_count()} cores | dmlformula | Fastest peer | Ratio | Aim |")
         print("|---|--:|---|--:|--:|")
-        for key in given.jobs or JOBS:
+        for key in FURTHER if given.jobs == ["further"] else given.jobs or JOBS:
             print(compare(key), flush=True)

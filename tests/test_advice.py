@@ -211,8 +211,8 @@ def test_codes_that_entered_as_a_number_are_written_as_a_factor():
 
 def test_an_experiment_keeps_the_rows_that_lack_a_control():
     data = PEOPLE.assign(y=0.5 * PEOPLE.z + PEOPLE.x + PEOPLE.u, x=PEOPLE.x.where(PEOPLE.w > 0))
-    warned("`I(x.fillna(0)) + I(x.isna())`", plr, "y ~ z | x", data)
-    result = plr("y ~ z | I(x.fillna(0)) + I(x.isna())", data)
+    warned("`missing='indicator'`", plr, "y ~ z | x", data)
+    result = plr("y ~ z | x", data, missing="indicator")
     assert right(result) and result.nobs == len(data)
 
 
@@ -602,7 +602,7 @@ def test_a_moderator_that_changes_within_units_multiplies_the_treatment():
 def test_the_sensitivity_of_an_aggregate_comes_from_did_itself():
     cells = did("y ~ d | 1", states(80, 200, starts=[4]))
     result = cells.aggregate("overall")
-    refusal("`did` themselves", result.sensitivity)
+    refusal("After `did` it bounds the overall effect", result.sensitivity)
     assert right(result) and "confounder" in str(cells.sensitivity())
 
 

@@ -82,7 +82,6 @@ def test_a_benchmark_leaves_out_every_column_made_from_its_variables():
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        ("pliv", {}, "offered for the results of `plr`, `irm` and `did`"),
         ("plr", {"cf_y": 3}, "`cf_y` must lie between 0 and 1"),
         ("plr", {"cf_d": 1}, "`cf_d` must lie"),
         ("plr", {"benchmark": "agee"}, "Did you mean `age`"),

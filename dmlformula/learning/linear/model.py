@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit
@@ -22,9 +23,6 @@ _CLIPPED = (
     "it keeps its predictions within the training range, and so misses extreme rows that a line "
     "would fit. This can bias the estimate; `quadratic-lasso` and `linear` extrapolate"
 )
-
-# Below this many values, handing a task to another thread costs more than doing it.
-_SMALL = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,10 +134,6 @@ def fit_each(job: Job, fit: Callable[[int, int], LinearFit]) -> LinearFits:
     return dict(zip(keys, job.workers.map(lambda key: fit(*key), keys), strict=True))
 
 
-def _paced(columns: Columns, job: Job) -> Job:
-    return replace(job, workers=Workers()) if columns.n_rows * columns.width < _SMALL else job
-
-
 def _range_hurts(job: Job, target: int, rows: Ints, free: Floats, held: Floats) -> bool:
     """Whether keeping to the range adds enough error to move an estimate by a standard error."""
     if np.array_equal(free, held):
@@ -154,6 +148,12 @@ class LinearLearner(Learner):
     """A learner that ends in one linear model for each fold and target."""
 
     standardises = True
+    small: ClassVar[int] = 50_000
+    """Below this many values, handing a task to another thread costs more than doing it."""
+
+    def _paced(self, columns: Columns, job: Job) -> Job:
+        is_small = columns.n_rows * columns.width < self.small
+        return replace(job, workers=Workers()) if is_small else job
 
     def prepare(self, x: Controls, workers: Workers) -> Columns:
         """View the controls as columns; nothing is copied."""
@@ -167,12 +167,14 @@ class LinearLearner(Learner):
         """The job's models, kept for any other learner that builds on them."""
         key = (self, id(columns))
         if key not in job.done:
-            job.done[key] = self.models(columns, _paced(columns, job)) if job.folds.tested() else {}
+            job.done[key] = (
+                self.models(columns, self._paced(columns, job)) if job.folds.tested() else {}
+            )
         return job.done[key]
 
     def crossfit(self, columns: Columns, job: Job) -> list[Floats]:
         """Predict each fold's test rows from its training rows."""
-        job, models = _paced(columns, job), self.fitted(columns, job)
+        job, models = self._paced(columns, job), self.fitted(columns, job)
         rows = job.workers.map(job.folds.test_rows, range(len(job.folds)))
         out = [np.empty((len(test), job.targets.shape[1])) for test in rows]
 

@@ -35,6 +35,7 @@ class Linear(LinearLearner):
 
     name = "linear"
     standardises = False
+    small = 300_000
 
     def models(self, columns: Columns, job: Job) -> LinearFits:
         """Use the cells' cross-products where they hold enough digits, and the rows otherwise."""
