@@ -56,6 +56,9 @@ class Options:
         of the rows is clipped at a tenth of its share.
     trim : float, optional
         Rows with a propensity outside ``[trim, 1 - trim]`` are left out of the score.
+    sample_size : int, optional
+        For a dask frame or Parquet files, the most rows to hold in memory: by default 1,000,000,
+        or fewer with over 25 columns. Learners that cannot add up partitions see that many.
     n_jobs : int, default all usable cores
         Never changes a result.
     progress : bool, optional
@@ -76,6 +79,7 @@ class Options:
     missing: str = "drop"
     clip: float | None = DefaultClip(0.01)
     trim: float | None = None
+    sample_size: int | None = None
     n_jobs: int | None = None
     progress: bool | None = None
 
@@ -89,6 +93,7 @@ class Options:
         for name, low, high in (
             ("n_folds", 2, MAX_FOLDS),
             ("n_rep", 1, MAX_REPS),
+            ("sample_size", 100, 10**10),
             ("n_jobs", -1024, 1024),
         ):
             if getattr(self, name) is not None:
@@ -129,6 +134,7 @@ class Shared(TypedDict, total=False):
     missing: Literal["drop", "raise", "indicator"]
     clip: float | None
     trim: float | None
+    sample_size: int | None
     n_jobs: int | None
     progress: bool | None
 

@@ -23,7 +23,7 @@ CLAIMS = {
         near(v["result"], 0.7) and abs(float(text.split()[1]) - 0.5) < 0.15 and "kernel" in text
     ),
     "formulas.md": lambda _, text: "['e401k', 'e401k:marr']" in text and "bs(inc, df=5)[5]" in text,
-    # Card's least squares gives 0.074 for a year of schooling; Mroz's, 0.107 for each of about four.
+    # Card's least squares gives 0.074 a year of schooling; Mroz's, 0.107 for each of about four.
     "further-models.md": lambda v, _: (
         all(near(v[name], 0.074) for name in ("wages", "schooling", "ability"))
         and near(v["selected"], 0.4)

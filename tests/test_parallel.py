@@ -153,19 +153,6 @@ def test_processes_give_every_digit():
     assert str(elsewhere) == str(here)
 
 
-@pytest.fixture(scope="module")
-def client():
-    from distributed import Client, LocalCluster
-
-    with (
-        LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-        ) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
-
-
 @dask_noise
 def test_dask_gives_every_digit_and_is_sent_the_data_once(client, monkeypatch):
     scattered, scatter = [], type(client).scatter
@@ -183,6 +170,23 @@ def test_dask_gives_every_digit_and_is_sent_the_data_once(client, monkeypatch):
     pd.testing.assert_frame_equal(elsewhere.predictions(3), here.predictions(3), check_exact=True)
     assert len(scattered) == 1
     assert scattered[0] < data.memory_usage().sum() / 3
+
+
+@dask_noise
+def test_dask_spreads_the_folds_of_one_split(client, tmp_path):
+    class Signing(LinearRegression):
+        def fit(self, x, y):
+            (tmp_path / str(os.getpid())).touch()
+            return super().fit(x, y)
+
+    options = {"learner": {"outcome": "auto", "treatment": [Signing(), "forest"]}, "n_rep": 1}
+    with joblib.parallel_config(backend="dask"):
+        elsewhere = fit("plr", DATA, **options)
+    workers = {path.name for path in tmp_path.iterdir()}
+    assert len(workers) == 2 and str(os.getpid()) not in workers
+    here = fit("plr", DATA, **options)
+    pd.testing.assert_frame_equal(elsewhere.splits, here.splits, check_exact=True)
+    assert str(elsewhere) == str(here)
 
 
 @dask_noise

@@ -1,19 +1,21 @@
 """From a score's requests for nuisances to checked, held-out predictions."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..arrays import Floats, Mask, effective_size
+from ..data.controls import Controls
 from ..data.design import Design
 from ..data.parts import Arms
 from ..errors import DataError, DMLWarning, IdentificationError, LearnerError, quoted
 from ..fixed_effects.checks import check_overlap
 from ..learning.base import Job, Learner, Member, Predicted, Predictor, not_probabilities, predict
+from ..learning.by_fold import spread_folds
 from ..learning.default import Default
 from ..learning.folds import Folds
 from ..learning.registry import bind, has_known, walk
@@ -23,6 +25,8 @@ from .arms import in_every_arm, job_in_every_arm
 from .overlap import Overlap, bounded, with_level_effects
 from .requests import Meaning, Nuisance, Request, probability_of
 from .sample import Sample
+
+T = TypeVar("T")
 
 
 class SharedWork(NamedTuple):
@@ -55,7 +59,9 @@ class Store:
         return sum(x.nbytes for x in kept) + (0 if self.answer is None else self.answer.nbytes)
 
 
-class _Column(NamedTuple):
+class Target(NamedTuple):
+    """One target of a request. Its position counts those that the score asked for before."""
+
     position: int
     name: str
     target: Floats
@@ -71,6 +77,9 @@ class CrossFit:
     ``fit(request)`` gives one array, and ``fit(first, second, ...)`` a tuple. Asking for several
     at once lets learners share their work.
     """
+
+    has_all_rows: ClassVar[bool] = True
+    """False on a sample or a partition of the data, where nothing may be fitted in the sample."""
 
     design: Design
     learners: Mapping[str, Learner]
@@ -118,6 +127,10 @@ class CrossFit:
         """The folds of this split."""
         return self.store.folds
 
+    def overall(self, figure: Callable[[], T]) -> T:
+        """A figure that must be the same for all rows. Partitions take it from the sample."""
+        return figure()
+
     def __call__(self, *requests: Request) -> Any:
         answers = self.each(requests)
         return answers[0] if len(answers) == 1 else tuple(answers)
@@ -127,7 +140,7 @@ class CrossFit:
         requests = list(asked)
         columns = self._columns(requests)
         self._check_known(columns)
-        jobs: dict[Hashable, list[_Column]] = {}
+        jobs: dict[Hashable, list[Target]] = {}
         for column in columns:
             if (column.position, column.name) not in self.store.nuisances:
                 request = column.request
@@ -186,7 +199,7 @@ class CrossFit:
                 1.0 if self.sample.weights is None else self.sample.weights
             )
             for arm in range(len(arms)):
-                if self.design.count_units(kept & arms.rows(arm)) < 2:
+                if self.has_all_rows and self.design.count_units(kept & arms.rows(arm)) < 2:
                     raise IdentificationError(
                         f"`trim={self.options.trim}` leaves too few rows with `{arms.label(arm)}`."
                     )
@@ -195,7 +208,9 @@ class CrossFit:
 
     def bound(self, name: str, p: Floats, divides: Any = None) -> tuple[Floats, Mask | None]:
         """Clip the arms' propensities and record their overlap; also return what ``trim`` keeps."""
-        p, kept, overlap = bounded(name, p, divides, self.options)
+        p, kept, overlap = bounded(
+            name, p, divides, self.options, self.overall(lambda: p.mean(axis=0))
+        )
         self.overlaps.append(overlap)
         return p, kept
 
@@ -244,7 +259,7 @@ class CrossFit:
         """Whether a role's predictions were made elsewhere."""
         return has_known(self._learner(role))
 
-    def _check_known(self, columns: list[_Column]) -> None:
+    def _check_known(self, columns: list[Target]) -> None:
         """Refuse to let one column of a ``Known`` learner stand for two different nuisances."""
         for _, name, target, slot, _, request in columns:
             if self.is_known(request.role):
@@ -263,8 +278,8 @@ class CrossFit:
             )
         return self.learners[role]
 
-    def _columns(self, requests: Sequence[Request]) -> list[_Column]:
-        columns: list[_Column] = []
+    def _columns(self, requests: Sequence[Request]) -> list[Target]:
+        columns: list[Target] = []
         taken = {nuisance.name for nuisance in self.nuisances}
         for request in requests:
             if request.target.ndim not in (1, 2) or len(request.target) != self.design.n:
@@ -276,7 +291,7 @@ class CrossFit:
                 name = f"{name} ({position + 1})" if name in taken else name
                 taken.add(name)
                 columns.append(
-                    _Column(position, name, target, request.slot + j, meanings[j], request)
+                    Target(position, name, target, request.slot + j, meanings[j], request)
                 )
         return columns
 
@@ -306,17 +321,27 @@ class CrossFit:
         }
         return [f"E[{known[x.of][x.number] if x else request.role}|X]" for x in meanings]
 
-    def _learn(self, columns: list[_Column]) -> None:
-        """Run one learner on targets that share their rows, and store the predictions."""
-        request, design = columns[0].request, self.design
+    def _learned_from(self, request: Request) -> tuple[Mask | None, Floats | None]:
+        """The rows that a request's learner is trained on, if not all, and their weights."""
+        design, weights = self.design, self.design.weights
         masks = [np.asarray(m, dtype=bool) for m in (request.rows, request.within) if m is not None]
-        weights = design.weights
         if weights is not self._own_weights and not all(
             member.takes_weights for member in walk(self._learner(request.role))
         ):
             masks.append(_thinned(design.row_weights, self.options.seed))
             weights = None
         rows = np.logical_and.reduce([m.reshape(design.n) for m in masks]) if masks else None
+        return rows, weights
+
+    def _predict(self, learner: Learner, x: Controls, job: Job, columns: list[Target]) -> Predicted:
+        if self.pool.remote is not None:
+            spread_folds(learner, x, job, self.pool.remote)
+        return predict(learner, x, job)
+
+    def _learn(self, columns: list[Target]) -> None:
+        """Run one learner on targets that share their rows, and store the predictions."""
+        request, design = columns[0].request, self.design
+        rows, weights = self._learned_from(request)
         folds = self.folds.restrict(rows, request.within)
         if not (sizes := folds.train_sizes).all():
             raise IdentificationError(
@@ -336,17 +361,24 @@ class CrossFit:
         terms: list[Predictor | None] = [None] * len(columns)
 
         def run(only: int | None) -> Predicted:
-            own, own_targets = folds, targets
+            own = targets
             if only is not None and request.by_fold is not None:
-                own = replace(folds, test=folds.test & (np.arange(len(folds)) == only)[:, None])
-                own_targets = np.asfortranarray(request.by_fold(only), dtype=float)
-            job = self._job(columns, own_targets, own, weights)
+                own = np.asfortranarray(request.by_fold(only), dtype=float)
+            job = self._job(
+                columns, own, folds if only is None else folds.testing_only(only), weights
+            )
             x = controls()
             if request.arms is not None:
                 x, job = in_every_arm(x, copies), job_in_every_arm(job, request.arms, copies)
-            predicted = predict(learner, x, job)
-            if isinstance(learner, Default) and only is None and job.folds.tested():
-                terms[:] = learner.terms(x, job)
+            predicted = self._predict(learner, x, job, columns)
+            if (
+                isinstance(learner, Default)
+                and self.has_all_rows
+                and only is None
+                and job.folds.tested()
+            ):
+                first = job.folds.tested()[0]
+                terms[:] = learner.terms(x, job.testing_only(first) if self.pool.remote else job)
             for fold, piece in enumerate(predicted.folds):
                 values[job.folds.test_rows(fold)] = piece
             return predicted
@@ -376,7 +408,7 @@ class CrossFit:
             )
 
     def _job(
-        self, columns: list[_Column], targets: Floats, folds: Folds, weights: Floats | None
+        self, columns: list[Target], targets: Floats, folds: Folds, weights: Floats | None
     ) -> Job:
         kind, names = columns[0].request.kind, tuple(column.name for column in columns)
         entropy = ([self.options.seed, self.rep, 1 + column.position] for column in columns)
@@ -420,7 +452,7 @@ def _thinned(weights: Floats, seed: int) -> Mask:
 
 
 def _check_probabilities(
-    learner: Learner, columns: list[_Column], values: Floats, rows: Mask | None
+    learner: Learner, columns: list[Target], values: Floats, rows: Mask | None
 ) -> None:
     """A regression strays beyond 0 and 1 too, but less than log odds, and is right on average."""
     if values.min() >= 0 and values.max() <= 1:

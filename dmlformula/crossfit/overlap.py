@@ -40,10 +40,10 @@ class Overlap(NamedTuple):
 
 
 def bounded(
-    name: str, p: Floats, divides: Any, options: Options
+    name: str, p: Floats, divides: Any, options: Options, shares: Floats | None = None
 ) -> tuple[Floats, Mask | None, Overlap]:
     """The arms' clipped propensities, the rows that ``trim`` keeps, and their overlap."""
-    shares, trim = p.mean(axis=0), options.trim or 0.0
+    shares, trim = p.mean(axis=0) if shares is None else shares, options.trim or 0.0
     extreme, floor = floors(Options.clip, shares), floors(options.clip, shares)
     columns, every = list(p.T), range(p.shape[1])
     risky = every if divides is None else divides

@@ -30,6 +30,8 @@ class Sample:
         That regression's residual, where it is only a part of the score's.
     regressors : int
         The degrees of freedom that this regression took.
+    is_partition : bool
+        Whether these are only some of the rows, so that a linear score is stated and not solved.
     """
 
     weights: Floats | None = None
@@ -38,6 +40,7 @@ class Sample:
     inflation: Floats | None = None
     resid: Floats | None = None
     regressors: int = 0
+    is_partition: bool = False
 
     @property
     def is_plain(self) -> bool:

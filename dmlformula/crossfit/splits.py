@@ -112,7 +112,7 @@ def _places(order: Ints) -> Ints:
     return place
 
 
-def _parts(fold: Ints, n_folds: int, within: Callable[[], Ints]) -> Ints:
+def inner_parts(fold: Ints, n_folds: int, within: Callable[[], Ints]) -> Ints:
     """Inner validation leaves out other folds, unless these are too few or too many."""
     if n_folds < 4:
         return within() % PARTS
@@ -135,7 +135,7 @@ def _drawn(
         order = order[np.argsort(small[order], kind="stable")]
     place = _places(order) if cluster is None else _places(order)[cluster]
     fold = place % n_folds
-    return Folds.from_labels(fold, _parts(fold, n_folds, lambda: place // n_folds))
+    return Folds.from_labels(fold, inner_parts(fold, n_folds, lambda: place // n_folds))
 
 
 def _two_way(clusters: tuple[Ints, ...], n_folds: int, seed: int, rep: int) -> Folds:
@@ -146,7 +146,7 @@ def _two_way(clusters: tuple[Ints, ...], n_folds: int, seed: int, rep: int) -> F
     train = (a[:, None] != a) & (b[:, None] != b)
     block = first % n_folds * n_folds + second % n_folds
     used = np.bincount(block, minlength=n_folds**2) > 0
-    part = _parts(first % n_folds, n_folds, lambda: first // n_folds)
+    part = inner_parts(first % n_folds, n_folds, lambda: first // n_folds)
     return Folds.from_blocks(block, train[used], np.eye(n_folds**2, dtype=bool)[used], part)
 
 
@@ -161,7 +161,7 @@ def _consecutive(time: Ints, n_folds: int, gap: int, rep: int) -> Folds:
         np.searchsorted(starts, time, side="right") - 1,
         (starts < begin - gap) | (starts >= end + gap),
         (starts >= begin) & (starts < end),
-        _parts(fold, n_folds, lambda: time * n_folds * PARTS // count),
+        inner_parts(fold, n_folds, lambda: time * n_folds * PARTS // count),
     )
 
 
@@ -243,7 +243,7 @@ def _given(labels: list[Ints], design: Design, rep: int) -> Folds:
         ranks = _places(np.lexsort(keys))[unit]
         return ranks - pd.Series(ranks).groupby(fold).transform("min").to_numpy()
 
-    return Folds.from_labels(fold, _parts(fold, int(fold.max()) + 1, within))
+    return Folds.from_labels(fold, inner_parts(fold, int(fold.max()) + 1, within))
 
 
 def _from_splitter(design: Design, options: Options, strata: Ints | None) -> list[Ints]:

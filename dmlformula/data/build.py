@@ -14,7 +14,7 @@ from ..formula.expressions import Categories, Value, present_rows
 from ..formula.matrix import build_matrix
 from ..formula.parser import Term, term_label
 from ..formula.roles import variables_of
-from ..formula.terms import Terms, in_text_order, labels_of, untreated_first, without_constant
+from ..formula.terms import Terms, in_text_order, labels_of
 from ..formula.windows import check_windows
 from ..frames.columns import Column, Rows
 from .controls import controls_from
@@ -25,7 +25,7 @@ from .parts import Account, RowIndex, Variables
 from .reading import Call, Reading
 from .requirements import Requirements
 from .roles import RoleColumns, role_columns
-from .rows import check_missing, many_dropped, weighted_rows
+from .rows import check_missing, gaps_in, many_dropped, weighted_rows
 
 
 def build_design(call: Call, needs: Requirements) -> Design:
@@ -33,7 +33,7 @@ def build_design(call: Call, needs: Requirements) -> Design:
     reading, usable, stand_in, notes = needs.missing(Reading(call))
     terms, source = reading.terms, reading.call.source
     columns = reading.other_columns + reading.control_columns
-    check_missing(usable, columns, call.missing)
+    check_missing(usable.sum(), len(usable), gaps_in(columns), call.missing)
     kept, weights = weighted_rows(np.flatnonzero(usable), reading.weights)
     rows: Rows = slice(None) if len(kept) == len(source) else kept
     check_windows(terms, reading.roles, reading.every_control, kept)
@@ -96,6 +96,11 @@ def build_design(call: Call, needs: Requirements) -> Design:
         names_of.setdefault(term_label(term), set()).add(name)
     factors = {k: f._replace(columns=frozenset(names_of.get(k, ()))) for k, f in factors.items()}
 
+    encoders = {}
+    if call.is_sample:
+        roles = zip("ydz", reading.roles.items(), (y, d, z), strict=False)
+        encoders = {k: Encoder(role, terms, own, x.factors, kept) for k, (role, own), x in roles}
+        encoders["x"] = Encoder("controls", terms, seen[0], values, kept)
     design = Design(
         y=y.values[:, 0] if outcomes is None else _without_gaps(outcomes[kept]),
         d=d.values,
@@ -109,7 +114,8 @@ def build_design(call: Call, needs: Requirements) -> Design:
         variables=replace(
             _variables(reading, term_of, d.terms | z.terms),
             control_terms=tuple(seen[0]),
-            dose=_dose_encoder(reading, d, rows, kept),
+            encoders=encoders,
+            dose=_dose_encoder(reading, d, kept),
         ),
         index=RowIndex(
             panel, None if stand_in is None else stand_in[kept] == kept, outcomes=outcomes
@@ -127,7 +133,8 @@ def build_design(call: Call, needs: Requirements) -> Design:
     design = design.leaving_out(usable.sum() - len(kept), "of weight zero are left out")
     # That a lag costs each unit its first rows selects on nothing.
     expected = reduce(np.logical_or, (x.beyond_ends for x in terms.expressions.values()), usable)
-    return design.noting(*_notes(d, terms, redundant)).warning(*many_dropped(expected, columns))
+    dropped = many_dropped(1 - expected.mean(), gaps_in(columns, ~expected))
+    return design.noting(*_notes(d, terms, redundant)).warning(*dropped)
 
 
 def _without_gaps(y: Floats) -> Floats:
@@ -135,15 +142,14 @@ def _without_gaps(y: Floats) -> Floats:
     return np.where(np.isnan(y), np.resize(y[~np.isnan(y)], len(y)), y)
 
 
-def _dose_encoder(reading: Reading, d: RoleColumns, rows: Rows, kept: Ints) -> Encoder | None:
+def _dose_encoder(reading: Reading, d: RoleColumns, kept: Ints) -> Encoder | None:
     """That of several treatments that are functions of one number, such as a spline."""
     own, terms = reading.roles["a treatment"], reading.terms
     columns = {x.name: x for expression in terms.of(own) for x in expression.inputs}
     if len(d.names) == 1 or d.arms or len(columns) > 1 or any(x.shifts for x in terms.of(own)):
         return None
-    values = {k: untreated_first(v) for k, v in terms.evaluate(own, rows).items()}
     is_number = all(column.is_numeric for column in columns.values())
-    return Encoder("dose", terms, own, without_constant(own, values), kept) if is_number else None
+    return Encoder("dose", terms, own, d.factors, kept) if is_number else None
 
 
 def _count_levels(column: Column) -> int:

@@ -69,6 +69,8 @@ class Variables:
     """The terms of the formula's controls that the learners see."""
     dose: Encoder | None = None
     """Where the treatments are a basis in one variable, what evaluates it at new values."""
+    encoders: dict[str, Encoder] = field(default_factory=dict)
+    """Where the rows are a sample, what makes "y", "d", "z" and "x" of other rows."""
     slips: dict[str, Ints] = field(default_factory=dict)
     """For each variable with far cells that the learners do not take as they stand, their rows."""
 

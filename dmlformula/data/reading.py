@@ -32,6 +32,8 @@ class Call:
     other_controls: Sequence[str]
     """The formulas of learners that have their own controls."""
     compares_periods: bool = False
+    is_sample: bool = False
+    """Whether other rows will have to be coded as these are."""
 
 
 class Reading:

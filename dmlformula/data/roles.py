@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..arrays import Floats, is_dummy
+from ..arrays import Floats, Ints, is_dummy
 from ..errors import DataError, IdentificationError, quoted
 from ..formula.expressions import Categories, Value
 from ..formula.matrix import build_matrix
@@ -29,6 +29,7 @@ class RoleColumns(NamedTuple):
     arms: Arms | None
     terms: dict[str, Term]
     """The term of each column."""
+    factors: dict[str, Value]
 
 
 def role_columns(
@@ -59,7 +60,7 @@ def role_columns(
             f"this model needs two. Recode it, or use {_ANY_TREATMENT}."
         )
     term_of = dict(zip(matrix.names, matrix.terms, strict=True))
-    return RoleColumns(matrix.dense, tuple(matrix.names), arms, term_of)
+    return RoleColumns(matrix.dense, tuple(matrix.names), arms, term_of, values)
 
 
 def _as_levels(role: str, label: str, value: Value) -> Value:
@@ -81,11 +82,16 @@ def _as_levels(role: str, label: str, value: Value) -> Value:
     return Categories(Column(label, column).labels(slice(None)))
 
 
+def arm_codes(dummies: Floats) -> Ints:
+    """Each row's arm, from the dummies of all arms but the reference."""
+    return (dummies @ np.arange(1, dummies.shape[1] + 1)).astype(np.int16)
+
+
 def _arms(columns: Floats, values: Mapping[str, Value]) -> Arms | None:
     if len(values) != 1 or not is_dummy(columns) or columns.sum(axis=1).max() > 1:
         return None
     ((label, value),) = values.items()
-    code = (columns @ np.arange(1, columns.shape[1] + 1)).astype(np.int16)
+    code = arm_codes(columns)
     if isinstance(value, dict):
         return Arms(label, ("0", "1"), code) if len(value) == 1 else None
     firsts = [int(np.argmax(code == arm)) for arm in range(columns.shape[1] + 1)]

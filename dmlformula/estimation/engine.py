@@ -92,6 +92,7 @@ class Run:
     steps: tuple[Callable[[Estimate], Estimate], ...] = ()
     checks: dict[int, Floats] | None = None
     stores: dict[int, Store] = field(default_factory=dict)
+    crossfit: Callable[..., CrossFit] = CrossFit
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A user's score or estimator may be a local function, which pickle refuses.
@@ -132,7 +133,7 @@ class Run:
     ) -> tuple[Estimate, CrossFit]:
         """Solve the score on one split, learning whatever is not stored."""
         store = self.stores.get(rep) or Store(self.folds(rep))
-        fit = CrossFit(self.design, self.learners, self.options, rep, store, workers, shared)
+        fit = self.crossfit(self.design, self.learners, self.options, rep, store, workers, shared)
         if store.answer is not None:
             estimate, fit.nuisances, fit.overlaps, fit.sample = store.answer
         with solving_on(fit.sample):
@@ -282,7 +283,7 @@ def splitter_for(design: Design, learners: Sequence[Learner], options: Options) 
     )
 
 
-def run_together(runs: Sequence[Run]) -> list[list[Split]]:
+def run_together(runs: Sequence[Run], local: bool = False) -> list[list[Split]]:
     """Run fits that share a design and splits, so that a learner they share is fitted once."""
     first = runs[0]
     n_rep, options = first.splitter.n_rep, first.options
@@ -299,7 +300,7 @@ def run_together(runs: Sequence[Run]) -> list[list[Split]]:
     if first.design.absorbed is not None:
         bare = replace(bare, absorbed=first.design.absorbed._replace(original=bare, redo=copy.copy))
     task = partial(_one_split, [replace(run, design=bare) for run in runs])
-    by_split = map_splits(task, n_rep, options.n_jobs, options.progress, prepare, local=stored)
+    by_split = map_splits(task, n_rep, options.n_jobs, options.progress, prepare, local or stored)
     first.design.x.forget()
     for x in first.design.other_controls.values():
         x.forget()

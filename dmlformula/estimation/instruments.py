@@ -4,25 +4,38 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Floats
 from ..crossfit.sample import Sample
 from ..inference.covariance import Dependence, wald
 from ..inference.instruments import Instruments
 from .estimate import Estimate, Moment
 from .solvers import invert, solve_linear
+from .summed import Summed
 from .uncertainty import covariance_of, noise_of
 
 
 def examine(
-    moment: Moment, solved: Estimate, sample: Sample, dependence: Dependence
+    moment: Moment,
+    solved: Estimate,
+    sample: Sample,
+    dependence: Dependence,
+    summed: Summed | None = None,
 ) -> Instruments:
-    """Measure the instruments of the linear score that an estimate was solved from."""
+    """Measure the instruments of the linear score that an estimate was solved from.
+
+    Where the rows were ``summed``, the moment is that of the few rows that stand for them.
+    """
     y, d, z = moment
     (n, k), l = d.shape, z.shape[1]  # noqa: E741
     coefs, errors, f, partial_r2 = np.empty((k, l)), np.empty((k, l)), np.empty(k), np.empty(k)
     pooled, df = Sample(sample.weights, effects=sample.effects), []
 
     def on_instruments(target: Any) -> Estimate:
-        return solve_linear(target, z, z, pooled).named(outcome_slopes=solved.outcome_slopes)
+        stage = solve_linear(target, z, z, pooled).named(outcome_slopes=solved.outcome_slopes)
+        return stage if summed is None else summed.by_unit(stage)
+
+    def scores(values: Floats) -> Floats:
+        return sample.weigh(z) * values[:, None] if summed is None else summed.scores(values)
 
     for j in range(k):
         stage = on_instruments(d[:, j])
@@ -43,7 +56,7 @@ def examine(
     hansen = 0.0
     if l > k:
         # The minimum of the efficient GMM criterion, with its weights taken at the estimate.
-        spread = dependence.covariance(weighted * (y - d @ solved.params)[:, None])
+        spread = dependence.covariance(scores(y - d @ solved.params))
         scale = np.sqrt(np.diag(spread))
         precision = np.linalg.pinv(spread / np.outer(scale, scale), hermitian=True)
         zy, zd = weighted.T @ y / (n * scale), weighted.T @ d / (n * scale[:, None])
@@ -51,7 +64,9 @@ def examine(
         hansen = float(gap @ precision @ gap)
     # The weak-instrument set keeps the sandwich: its test estimates no effect for a large cluster
     # to pull towards itself, and covers better than the jackknife's test of the reduced form.
-    products = np.hstack([weighted * y[:, None], weighted * d]) if k == 1 else np.zeros((n, 1))
-    means, covariance = products.mean(axis=0), dependence.covariance(products)
+    means, covariance = np.zeros(1), np.zeros((1, 1))
+    if k == 1:
+        means = np.concatenate([y @ weighted, d[:, 0] @ weighted]) / n
+        covariance = dependence.covariance(np.hstack([scores(y), scores(d[:, 0])]))
     own_df = np.array(df) if df else None
     return Instruments(coefs, errors, f, partial_r2, hansen, means, covariance, own_df)

@@ -1,11 +1,12 @@
 """The residuals that the partially linear models share, free of any fixed effects."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from ..arrays import Floats
+from ..arrays import Floats, Mask
 from ..crossfit.crossfit import CrossFit
 from ..crossfit.requests import Meaning, Request, mean_of
 from ..data.design import Design
@@ -41,19 +42,29 @@ def partialled_out(design: Design, fit: CrossFit) -> list[Floats]:
         return residuals(fit, outcome, *others)
     assigned = residuals(fit, *others)
     v, w = assigned[0], assigned[-1]
-    along, *further = (w @ np.linalg.lstsq(w, v, rcond=None)[0] if design.instruments else v).T
-    last = Unshrunk.on(design, along)
-    last.add_controls()
-    terms = terms_of(design, fit.nuisances)
     expected = np.hstack([r.target - left for r, left in zip(others, assigned, strict=True)])
-    effect = last.pilot(
-        terms, design.y, design.d, expected, design.z if design.instruments else None
-    )
-    target, known = design.y - design.d @ effect, len(fit.nuisances)
+
+    @cache
+    def regression() -> tuple[Unshrunk, Floats, list[Floats]]:
+        along, *further = (w @ np.linalg.lstsq(w, v, rcond=None)[0] if design.instruments else v).T
+        last = Unshrunk.on(design, along)
+        last.add_controls()
+        return last, terms_of(design, fit.nuisances), further
+
+    def pilot() -> Floats:
+        last, terms, _ = regression()
+        z = design.z if design.instruments else None
+        return last.pilot(terms, design.y, design.d, expected, z)
+
+    effect, known = fit.overall(pilot), len(fit.nuisances)
+    target = design.y - design.d @ effect
     (left,) = residuals(fit, mean_of("outcome", target, name="g(X)", meanings=[Meaning("g")]))
+    fit.show(outcome, design.y - left - v @ effect)
+    if not fit.has_all_rows:
+        return [left + v @ effect, *assigned]
+    last, terms, further = regression()
     last.add_terms(np.hstack([terms, terms_of(design, fit.nuisances[known:])]))
     fit.warnings += last.check(left, further)
-    fit.show(outcome, design.y - left - v @ effect)
     left, *assigned = map(last.span.left, (left, *assigned))
     fit.sample.inflation = last.inflation(left, list(assigned[-1].T))
     fit.sample.regressors = last.span.columns.shape[1]
@@ -77,6 +88,13 @@ def with_learned_g(first: Estimate, design: Design, fit: CrossFit) -> Estimate:
     return estimate.named(moments=first.moments, outcome_slopes=first.outcome_slopes)
 
 
+def _tangled(target: Floats) -> tuple[Floats, Mask]:
+    """The triangular factor of some columns, and those that the earlier ones all but give."""
+    factor = np.asarray(np.linalg.qr(target - target.mean(axis=0), mode="r"))
+    tangled = np.diag(factor) ** 2 < _OWN_SHARE * np.sum(factor**2, axis=0)
+    return factor, tangled & ((target != 0) & (target != 1)).any(axis=0)
+
+
 def _disentangled(fit: CrossFit, request: Request) -> tuple[Request, Floats | None]:
     """Take the earlier columns out of one that they all but give, as d does its square.
 
@@ -86,9 +104,7 @@ def _disentangled(fit: CrossFit, request: Request) -> tuple[Request, Floats | No
     target = request.target
     if target.ndim == 1 or target.shape[1] == 1 or fit.is_known(request.role):
         return request, None
-    factor = np.asarray(np.linalg.qr(target - target.mean(axis=0), mode="r"))
-    tangled = np.diag(factor) ** 2 < _OWN_SHARE * np.sum(factor**2, axis=0)
-    tangled &= ((target != 0) & (target != 1)).any(axis=0)
+    factor, tangled = fit.overall(lambda: _tangled(target))
     if not tangled.any():
         return request, None
     forward = np.eye(len(factor))

@@ -44,6 +44,8 @@ def solve_linear(y: Any, d: Any = 1.0, z: Any = 1.0, sample: Sample | None = Non
         raise IdentificationError(
             f"{d.shape[1]} parameters need at least as many instruments, not {z.shape[1]}."
         )
+    if sample.is_partition:
+        return Estimate(np.zeros(d.shape[1]), np.zeros(d.shape), moments=(moment,))
     weighted = _instruments(moment, sample)
     pooled = invert(weighted.T @ d)
 

@@ -13,7 +13,7 @@ from pandas.api import types
 
 from ..arrays import Floats, Ints, Mask, spread_rows
 from ..errors import DataError, DMLError
-from ..frames.columns import Column
+from ..frames.columns import Column, Rows
 from ..frames.source import Source
 from .expressions import Categories, Value, present_rows, recoded
 from .matrix import Matrix, build_matrix
@@ -75,8 +75,9 @@ class Encoder:
         terms = self._resolved(source)
         present = present_rows(len(source), terms.columns(self._terms))
         rows = np.flatnonzero(present)
+        own: Rows = slice(None) if len(rows) == len(source) else rows
         values = {
-            label: terms.expressions[label].evaluate(rows, like) if len(rows) else _take(like, rows)
+            label: terms.expressions[label].evaluate(own, like) if len(rows) else _take(like, rows)
             for label, like in self._fitted.items()
         }
         return build_matrix(self._what, self._terms, values, len(rows)), present

@@ -70,6 +70,11 @@ class Column:
         return bool(self._array.dtype.kind == "b")
 
     @property
+    def stored(self) -> np.ndarray:
+        """A column of numbers that lacks none, in its own type."""
+        return np.asarray(self._array)
+
+    @property
     def levels(self) -> list[Any]:
         """The categories of a text or categorical column, used or not."""
         return list(self._array.categories) if self.is_categorical else []

@@ -18,6 +18,11 @@ UNNAMED = re.compile(r"Unnamed: \d+|")
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
+def tidy_header(header: Any) -> str:
+    """A column's name as text, without surrounding spaces or a byte-order mark."""
+    return str(header).strip().lstrip("\ufeff")
+
+
 class Source:
     """A user's frame as it was at the call. It is only ever read.
 
@@ -44,12 +49,13 @@ class Source:
             frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
             if not isinstance(frame, nw.DataFrame):
                 raise DataError(
-                    f"`data` must be a pandas, polars or Arrow frame, not {type(data).__name__}."
+                    "`data` must be a pandas, polars, Arrow or dask frame, or the path of Parquet "
+                    f"files, not {type(data).__name__}."
                 )
             self._frame, self.index = frame.clone().to_native(), pd.RangeIndex(len(frame))
             headers = frame.columns
             self._sample = frame[self._sampled()]
-        self.names = [str(header).strip().lstrip("\ufeff") for header in headers]
+        self.names = [tidy_header(header) for header in headers]
         self._headers = headers
         self._positions: dict[str, list[int]] = {}
         for position, (header, name) in enumerate(zip(headers, self.names, strict=True)):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from ..data.controls import Controls
 from ..errors import LearnerError
 from ..runtime.workers import Workers
 from .folds import Folds
+
+if TYPE_CHECKING:
+    from .linear.moments import CellMoments
 
 Kind = Literal["mean", "probability"]
 Predictor = Callable[[Controls], Floats]
@@ -63,6 +66,8 @@ class Job:
         ``(n,)``, the first way of clustering.
     written : frozenset of str
         The columns of controls that come from a formula; a model may add others, such as lags.
+    moments : CellMoments or None
+        Where the rows are a sample, the cross-products of all rows, for a learner that ``adds_up``.
     """
 
     targets: Floats
@@ -75,6 +80,7 @@ class Job:
     slots: tuple[int, ...] = (0,)
     clusters: Ints | None = None
     written: frozenset[str] = frozenset()
+    moments: "CellMoments | None" = None
     complaints: list[Complaint] = field(default_factory=list)
     members: list[Member] = field(default_factory=list)
     done: dict[Hashable, Any] = field(default_factory=dict)
@@ -97,6 +103,10 @@ class Job:
         """The first fold by itself, without the threads and the work of the fit in progress."""
         return dataclasses.replace(self, folds=self.folds.alone(0), workers=Workers(), done={})
 
+    def testing_only(self, fold: int) -> "Job":
+        """The job in which the other folds have no rows to predict."""
+        return dataclasses.replace(self, folds=self.folds.testing_only(fold))
+
     def seed(self, fold: int, target: int, stream: int = 0) -> int:
         """A 32-bit seed for one fold and target; ``stream`` gives further independent ones."""
         return int(np.random.SeedSequence([self.seeds[target], fold, stream]).generate_state(1)[0])
@@ -118,6 +128,8 @@ class Learner(ABC):
     """Whether it starts from another learner's fit, and so in a stack runs after the others."""
     standardises: ClassVar[bool] = False
     """Whether it scales each control by its spread, which one far value can swamp."""
+    adds_up: ClassVar[bool] = False
+    """Whether it learns a mean from cross-products alone, which add up over partitions."""
 
     @property
     def takes_weights(self) -> bool:
@@ -206,9 +218,14 @@ def prepared(learner: Learner, x: Controls, workers: Workers) -> Any:
     return x.derived(_identity(learner), lambda: learner.prepare(x, workers))
 
 
+def work_key(learner: Learner, x: Controls) -> Hashable:
+    """Under which a learner's predictions stand in ``Job.done``."""
+    return _identity(learner), id(x)
+
+
 def predict(learner: Learner, x: Controls, job: Job) -> Predicted:
     """Run a learner on a job, unless it has already done it, and check what it returns."""
-    key = (_identity(learner), id(x))
+    key = work_key(learner, x)
     if key not in job.done:
         own = dataclasses.replace(job, complaints=[], members=[])
         folds = learner.crossfit(prepared(learner, x, job.workers), own)

@@ -1,7 +1,7 @@
 """Learners made of other learners: stacks, the best of several, and the like."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -36,6 +36,14 @@ class Composite(Learner):
             prepared(member, x, workers)
         return x
 
+    def used(self, x: Controls, job: Job) -> list[tuple[Learner, Controls]]:
+        """The members that a job goes to, each with the controls that it sees."""
+        return [(member, x) for member in self.learners]
+
+    def shares(self, x: Controls, job: Job) -> Floats:
+        """``(folds, targets, members)``: the weight of each of those in the predictions."""
+        return np.ones((len(job.folds), job.targets.shape[1], 1))
+
 
 def _delegate(learner: Learner, x: Controls, job: Job) -> list[Floats]:
     predicted = predict(learner, x, job)
@@ -60,6 +68,9 @@ class Named(Composite):
     def fit(self, x: Controls, job: Job) -> Predictor:
         return self._member(job).fit(x, job)
 
+    def used(self, x: Controls, job: Job) -> list[tuple[Learner, Controls]]:
+        return [(self._member(job), x)]
+
     def _member(self, job: Job) -> Learner:
         return self.learners[-1 if job.kind == "probability" else 0]
 
@@ -82,6 +93,10 @@ class WithControls(Composite):
 
     def crossfit(self, prepared: Controls, job: Job) -> list[Floats]:
         return _delegate(self.learners[0], prepared, job)
+
+    def used(self, x: Controls, job: Job) -> list[tuple[Learner, Controls]]:
+        assert self.controls is not None
+        return [(self.learners[0], self.controls)]
 
     def fit(self, x: Controls, job: Job) -> Predictor:
         raise LearnerError(
@@ -120,15 +135,8 @@ class _Mixture(Composite):
         """The members' weights, from the cross-products of their held-out errors."""
 
     def crossfit(self, prepared: Controls, job: Job) -> list[Floats]:
-        folds = job.folds
         outer, complaints = self._members(prepared, job)
-        learnable = np.logical_or.reduce(folds.train)
-        parts = [_errors(outer[k], job, folds, k, learnable) for k in range(len(folds))]
-        pooled = np.sum([errors for errors, _ in parts], axis=0) / (
-            sum(mass for _, mass in parts) or 1
-        )
-        by_fold = self._nested_errors(prepared, job) if self.nested else [pooled]
-        weights = np.array([[self._weights(errors) for errors in fold] for fold in by_fold])
+        pooled, weights = self._mix(prepared, job, outer)
         # A member's trouble matters only where the mix leans on it.
         job.complaints.extend(
             complaint
@@ -141,15 +149,26 @@ class _Mixture(Composite):
             for target, name in enumerate(job.names)
             for j, member in enumerate(self.learners)
         )
-        return [
-            np.einsum("jit,tj->it", values, weights[k if self.nested else 0])
-            for k, values in enumerate(outer)
-        ]
+        return [np.einsum("jit,tj->it", *own) for own in zip(outer, weights, strict=True)]
+
+    def shares(self, x: Controls, job: Job) -> Floats:
+        return self._mix(x, job, self._members(x, job)[0])[1]
+
+    def _mix(self, x: Controls, job: Job, outer: list[Floats]) -> tuple[Floats, Floats]:
+        """The cross-products of the members' held-out errors, and each fold's weights."""
+        folds = job.folds
+        learnable = np.logical_or.reduce(folds.train)
+        parts = [_errors(outer[k], job, folds, k, learnable) for k in range(len(folds))]
+        pooled = np.sum([errors for errors, _ in parts], axis=0) / (
+            sum(mass for _, mass in parts) or 1
+        )
+        by_fold = self._nested_errors(x, job) if self.nested else [pooled]
+        weights = np.array([[self._weights(errors) for errors in fold] for fold in by_fold])
+        return pooled, np.broadcast_to(weights, (len(folds), *weights.shape[1:]))
 
     def fit(self, x: Controls, job: Job) -> Predictor:
         weights = np.array([self._weights(errors) for errors in self._nested_errors(x, job)[0]])
-        used = np.flatnonzero(weights.any(axis=0)).tolist()
-        return partial(_mixed, [self.learners[j].fit(x, job) for j in used], weights[:, used])
+        return mixed(lambda j: self.learners[j].fit(x, job), weights)
 
     def _members(self, x: Controls, job: Job) -> tuple[list[Floats], list[list[Complaint]]]:
         """For each fold the predictions as (members, rows, targets), and each member's trouble."""
@@ -168,6 +187,12 @@ class _Mixture(Composite):
             sum((_errors(fits[fit], job, inner, fit, cells)[0] for fit, cells in fold), zero)
             for fold in rounds
         ]
+
+
+def mixed(member: Callable[[int], Predictor], weights: Floats) -> Predictor:
+    """The mix of the members that have any of some ``(targets, members)`` weights."""
+    used = np.flatnonzero(weights.any(axis=0)).tolist()
+    return partial(_mixed, [member(j) for j in used], weights[:, used])
 
 
 def _mixed(members: list[Predictor], weights: Floats, x: Controls) -> Floats:

@@ -95,6 +95,11 @@ class Folds:
         """One of the folds by itself, on the same cells."""
         return Folds(self.cell, self.train[[fold]], self.test[[fold]], self.part)
 
+    def testing_only(self, fold: int) -> "Folds":
+        """The same folds, of which the others have no rows to predict."""
+        test = self.test & (np.arange(len(self)) == fold)[:, None]
+        return Folds(self.cell, self.train, test, self.part)
+
     def restrict(self, train: Mask | None, test: Mask | None = None) -> "Folds":
         """Learn only from some rows, and predict only some. ``None`` stands for all rows."""
         if train is None and test is None:

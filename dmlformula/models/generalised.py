@@ -43,6 +43,7 @@ def in_family(family: Family, linear: Model) -> Model:
         score=IndexScore(family),
         reshape=reshape,
         finish=None,
+        needs_all_rows="`family`",
     )
 
 

@@ -35,8 +35,9 @@ def local_effect(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     divides, shared = [0, 1] if estimand == "late" else [0], has_last_regression(fit)
     modelled = [0, 1] if shared else divides
     # Under one-sided compliance D is constant in an arm, and that constant is its mean.
-    m = {a: np.full(design.n, d[arms.rows(a)][0]) for a in (0, 1)}
-    varies = [a for a in modelled if np.ptp(d[arms.rows(a)])]
+    ends = fit.overall(lambda: [(d[arms.rows(a)].min(), d[arms.rows(a)].max()) for a in (0, 1)])
+    m = {a: np.full(design.n, ends[a][0]) for a in (0, 1)}
+    varies = [a for a in modelled if ends[a][0] < ends[a][1]]
     apart = [] if shared else modelled
     requests = [
         *(mean_in_arm("outcome", design.outcome, y, arms, a) for a in apart),
@@ -63,7 +64,7 @@ def local_effect(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     def representer() -> Representer:
         if 1 not in modelled:
             g[1] = fit(mean_in_arm("outcome", design.outcome, y, arms, 1))
-        if 1 not in modelled and np.ptp(d[arms.rows(1)]):
+        if 1 not in modelled and ends[1][0] < ends[1][1]:
             m[1] = fit(mean_in_arm("treatment", design.treatments[0], d, arms, 1, probability_of))
         left, uptake = (fit.sample.restored(assignment.residual(*x)) for x in ((y, g), (d, m)))
         among = 1.0 if contrast.among is None else arms.rows(1)
@@ -121,6 +122,7 @@ def iivm(
         ("estimand",),
         roles={"treatment": "binary", "instrument": "binary"},
         absorbs=True,
+        needs_all_rows="",
         narrower="`estimand='latt'`" if estimand == "late" else "",
     )
     return fit_model(model, formula, data, options)

@@ -150,6 +150,7 @@ def irm(
         ("estimand", "contrast"),
         roles={"treatment": "discrete"},
         absorbs=True,
+        needs_all_rows="`contrast`" if contrast in RATIOS else "",
         narrower="`estimand='att'` or `'overlap'`" if estimand == "ate" else "`estimand='overlap'`",
     )
     return fit_model(model, formula, data, options)

@@ -77,6 +77,7 @@ def _learning_instruments(model: Model) -> Model:
         estimand=model.estimand.qualified("with learned instruments"),
         score=partial(with_learned_instruments, model.score),
         reshape=reshape,
+        needs_all_rows="`instruments='learned'`",
     )
 
 
@@ -130,6 +131,7 @@ def pliv(
         ("score", "instruments", "unit", "time", "hac"),
         roles={"treatment": "any", "instrument": "any"},
         absorbs=True,
+        needs_all_rows="`score='iv-type'`" if score == IV_TYPE else "",
         **over_time(unit, time, hac),
     )
     model = _learning_instruments(model) if instruments == "learned" else model

@@ -104,6 +104,7 @@ def plr(
         ("score", "family", "unit", "time", "hac"),
         absorbs=True,
         finish=with_curve,
+        needs_all_rows="`score='iv-type'`" if score == IV_TYPE else "",
         **over_time(unit, time, hac),
     )
     if (found := family_of(family)) is not None:

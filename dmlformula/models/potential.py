@@ -108,7 +108,7 @@ class Assignment:
 def has_last_regression(fit: CrossFit) -> bool:
     """Whether the arms share an outcome model, which the default learner and fixed effects need."""
     design = fit.design
-    if design.effects is not None or not fit.is_default():
+    if design.effects is not None or not (fit.is_default() and fit.has_all_rows):
         return design.effects is not None
     # An arm whose outcome never varies has that value as its mean, and nothing to learn.
     return design.arms is None or bool(varies_within(design.arms.code, design.y).all())

@@ -28,12 +28,27 @@ from .moderators import Moderators, any_outside, present_in, refuse_roles, writt
 MAX_GROUPS = 100
 
 
+def as_formula(design: Design, by: Any) -> Any:
+    """A list of names as a formula, and anything else as it is."""
+    if isinstance(by, list | tuple) and len(by) < design.n and all(isinstance(x, str) for x in by):
+        return " + ".join(f"`{name}`" if name in design.source else name for name in by)
+    return by
+
+
+def check_count(label: str, count: int, name: str) -> None:
+    """Refuse too many groups, of which a variable made the last."""
+    if count > MAX_GROUPS:
+        raise DataError(
+            f"`{label}` makes {count:,} groups, and the limit is {MAX_GROUPS}. Bin it, as in "
+            f"`gate('pd.qcut({name}, 5)')`, or use `.cate()`."
+        )
+
+
 def _group_variables(
     design: Design, by: Any, scope: Mapping[str, Any]
 ) -> tuple[dict[str, pd.Categorical], Mask, list[Column]]:
     """The grouping variables' labels where all are present, those rows, and the columns read."""
-    if isinstance(by, list | tuple) and len(by) < design.n and all(isinstance(x, str) for x in by):
-        by = " + ".join(f"`{name}`" if name in design.source else name for name in by)
+    by = as_formula(design, by)
     if isinstance(by, str):
         terms, expanded = written_terms(design, by, scope)
         columns = terms.columns(expanded)
@@ -48,7 +63,7 @@ def _group_variables(
     if isinstance(by, str) and not set(labels_of(expanded)) <= {column.name for column in columns}:
         values = terms.evaluate(expanded, rows)
         return (
-            {label: _as_labels(label, value) for label, value in values.items()},
+            {label: as_labels(label, value) for label, value in values.items()},
             present,
             columns,
         )
@@ -62,7 +77,8 @@ def _group_variables(
     return labels, present, columns
 
 
-def _as_labels(label: str, value: Value) -> pd.Categorical:
+def as_labels(label: str, value: Value) -> pd.Categorical:
+    """An evaluated factor as the labels of groups."""
     if isinstance(value, Categories):
         return value.labels
     if len(value) > 1:
@@ -78,13 +94,9 @@ def find_groups(design: Design, by: Any, scope: Mapping[str, Any]) -> Moderators
         raise FormulaError("`gate` needs a variable to group by.")
     names, code = [""], np.zeros(np.count_nonzero(present), dtype=np.int64)
     for name, labels in variables.items():
-        if (count := len(names) * len(labels.categories)) > MAX_GROUPS:
-            raise DataError(
-                f"`{label}` makes {count:,} groups, and the limit is {MAX_GROUPS}. Bin it, as in "
-                f"`gate('pd.qcut({name}, 5)')`, or use `.cate()`."
-            )
+        check_count(label, len(names) * len(labels.categories), name)
         code = code * len(labels.categories) + labels.codes
-        levels = _level_names(name, list(labels.categories))
+        levels = level_names(name, list(labels.categories))
         names = [f"{outer}:{level}" if outer else level for outer in names for level in levels]
     check_size("groups", design.n, len(names), design.n * len(names))
     group = np.full(design.n, len(names), dtype=np.int8)
@@ -112,7 +124,7 @@ def _sizes(design: Design, groups: Mask) -> str:
     return f"Rows by group (with `{arms.label(1)}`): {'; '.join(both)}."
 
 
-def _level_names(name: str, levels: list[Any]) -> list[str]:
+def level_names(name: str, levels: list[Any]) -> list[str]:
     """Such as ``region[west]``, or ``inc in (17210, 26522]`` for a bin of ``inc``."""
     if not all(isinstance(x, pd.Interval) and isinstance(x.left, Real) for x in levels):
         return [f"{name}[{level}]" for level in levels]
@@ -138,6 +150,11 @@ def _check_group(design: Design, name: str, rows: Mask) -> DMLWarning | None:
             }
         elif counts[""] > 1 and not all(np.ptp(column[rows]) for column in values.T):
             raise IdentificationError(f"The {role} does not vary in the group `{name}`.")
+    return judge_group(design, name, counts)
+
+
+def judge_group(design: Design, name: str, counts: Mapping[str, int]) -> DMLWarning | None:
+    """Refuse or warn, given the units of a group and of its arms, each by the words for it."""
     which, count = min(counts.items(), key=lambda item: item[1])
     found = f"The group `{name}` has {'only ' if count else ''}{design.units(count)}{which}"
     if count < 2:

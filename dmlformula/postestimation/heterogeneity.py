@@ -56,10 +56,8 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
     # Under fixed effects there is a refit in any case.
     record, run, confounded = controlling_for(record, run, by, refit=effects is None)
     found += confounded
-    if by.groups is not None and (strengths := _first_stages(run, by)):
-        shown = "; ".join(f"{f:,.1f}" for f in strengths.values())
-        notes.append(f"First-stage F by group: {shown}.")
-        found += _weak_groups(strengths)
+    said, weak = group_strengths({} if by.groups is None else _first_stages(run, by))
+    notes, found = notes + said, found + weak
     unseen = unseen_in_any(run.design.y, _cells(run.design, by))
     function = partial(_projected, by, unseen)
     if isinstance(run.score, Nonlinear):
@@ -163,10 +161,13 @@ def _first_stages(run: Run, groups: Moderators) -> dict[str, float]:
     return strengths
 
 
-def _weak_groups(strengths: dict[str, float]) -> list[DMLWarning]:
+def group_strengths(strengths: dict[str, float]) -> tuple[list[str], list[DMLWarning]]:
+    """The note on the groups' first-stage F, if they have any, and the warning of a weak one."""
+    shown = "; ".join(f"{f:,.1f}" for f in strengths.values())
+    notes = [f"First-stage F by group: {shown}."] if strengths else []
     if not (weak := [name for name, f in strengths.items() if f < WEAK_F]):
-        return []
-    return [
+        return notes, []
+    return notes, [
         WeakInstrumentWarning(
             f"Weak first stage in {quoted(weak)}: F is as low as {min(strengths.values()):.2f}, "
             "and the intervals there may not cover. Use fewer groups."

@@ -10,6 +10,7 @@ import pandas as pd
 from ..errors import NotSavedError, OptionError
 from ..estimation.engine import Run
 from ..estimation.record import Record
+from ..partitioned.scan import Scan
 from ..postestimation.balance import balance_table, contrast
 from ..postestimation.basis import find_basis
 from ..postestimation.curve import Curve
@@ -51,7 +52,7 @@ class Results(Estimates):
     True
     """
 
-    _run: Run | None = None
+    _run: Run | Scan | None = None
 
     def __init_subclass__(cls, kind: str = "") -> None:
         """A family of models adds its own methods in a subclass, named by ``Record.kind``."""
@@ -61,6 +62,11 @@ class Results(Estimates):
     def _rows(self, what: str, own: bool = False) -> Run:
         if self._run is None:
             raise _not_saved(what)
+        if isinstance(self._run, Scan):
+            raise NotSavedError(
+                f"`{what}` needs the rows in memory. A fit on partitions offers `gate`, and all "
+                "that a saved result does. For the rest, fit a sample of the rows as one frame."
+            )
         if own and self._run.derived:
             raise OptionError(
                 f"`{what}` is not offered for groups, curves or aggregates of effects."
@@ -124,6 +130,8 @@ class Results(Estimates):
         >>> bool(groups.equality_test().pvalue < 0.05)
         True
         """
+        if isinstance(self._run, Scan):
+            return Results(self._run.gate(self._record, by, caller_scope()))
         record, run = self._for_moderators("gate")
         groups = find_groups(run.design, by, caller_scope())
         return Results(*self._moderated(record, run, groups))
@@ -345,7 +353,7 @@ def load(path: str | os.PathLike[str]) -> Results:
     return results_of(storage.read(path))
 
 
-def results_of(record: Record, run: Run | None = None) -> Results:
+def results_of(record: Record, run: Run | Scan | None = None) -> Results:
     """The results of the family that a record belongs to."""
     return _FAMILIES.get(record.kind, Results)(record, run)
 

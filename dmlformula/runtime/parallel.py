@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -36,8 +36,6 @@ def map_splits(
     ``before`` does work that the splits share, where they share a process. ``local`` keeps
     light work from being sent to a cluster.
     """
-    interactive = "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)()
-    shown = interactive if progress is None else progress
     bar = (
         tqdm(
             total=n_rep,
@@ -48,7 +46,7 @@ def map_splits(
             smoothing=0,
             leave=False,
         )
-        if shown
+        if shows_progress(progress)
         else None
     )
     n_jobs = n_jobs or _configured_jobs()
@@ -62,6 +60,10 @@ def map_splits(
             return result
 
         if not local and _backend_is_chosen():
+            if n_rep == 1:
+                # The split sends out its folds, from this thread, which alone has the backend.
+                stack.enter_context(single_threaded())
+                return [counted(task(0, Workers(remote=partial(_on_backend, n_jobs=n_jobs))))]
             return [counted(result) for result in _on_backend(task, n_rep, n_jobs)]
         tick = None if bar is None else lambda: bar.update(0)
         workers = stack.enter_context(on_threads(n_jobs, tick))
@@ -70,16 +72,22 @@ def map_splits(
         return workers.map(lambda rep: counted(task(rep, workers)), range(n_rep))
 
 
+def shows_progress(progress: bool | None) -> bool:
+    """Whether to show a bar, which by default an interactive session does."""
+    interactive = "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)()
+    return interactive if progress is None else progress
+
+
 @contextmanager
 def on_threads(n_jobs: int | None, tick: Callable[[], Any] | None = None) -> Iterator[Workers]:
     """The threads of a fit, with one each for the libraries beneath."""
-    count = _count(n_jobs or _configured_jobs())
+    count = thread_count(n_jobs)
     with single_threaded(), Workers(count, tick, one_thread) as workers:
         yield workers
 
 
 def _on_backend(task: Callable[[int, Workers], R], n_rep: int, n_jobs: int | None) -> Iterator[R]:
-    """Each split's result in turn, from joblib's active backend."""
+    """The result of each split, or of each fold, in turn, from joblib's active backend."""
     # dask sends a top-level array to a worker once, but anything else with every task.
     parcel = np.frombuffer(cloudpickle.dumps(task), dtype=np.uint8)
     form = "generator" if get_active_backend()[0].supports_return_generator else "list"
@@ -109,8 +117,9 @@ def _configured_jobs() -> int | None:
     return 1 if isinstance(backend, SequentialBackend) else n_jobs
 
 
-def _count(n_jobs: int | None) -> int:
+def thread_count(n_jobs: int | None) -> int:
     """Threads to use: negative counts go back from all the cores, as in scikit-learn."""
+    n_jobs = n_jobs or _configured_jobs()
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     return max(1, _usable_cores() + 1 + (n_jobs or -1))

@@ -51,6 +51,7 @@ class Workers:
     A thread that waits for its own tasks runs other tasks meanwhile, so the last split of a fit
     still uses every core. Use it as a context manager; with one job it needs none.
     ``tick`` is called whenever a task ends, and each further thread runs inside ``setting()``.
+    ``remote(task, count)``, if there is one, runs long tasks on the user's joblib backend.
     """
 
     def __init__(
@@ -58,8 +59,9 @@ class Workers:
         n_jobs: int = 1,
         tick: Callable[[], Any] | None = None,
         setting: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        remote: Callable[..., Iterable[Any]] | None = None,
     ) -> None:
-        self.n_jobs = n_jobs
+        self.n_jobs, self.remote = n_jobs, remote
         self._tick, self._setting = tick, setting
         self._changed = threading.Condition()
         self._batches: list[_Batch] = []

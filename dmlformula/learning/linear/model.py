@@ -186,14 +186,18 @@ class LinearLearner(Learner):
                 job.warn(self, fold, target, _CLIPPED)
 
         job.workers.map(predict, models)
+        self._report(models, job)
+        return out
+
+    def _report(self, models: LinearFits, job: Job) -> None:
         for (fold, target), model in models.items():
             if model.complaint:
                 job.warn(self, fold, target, model.complaint)
-        return out
 
     def fit(self, x: Controls, job: Job) -> Predictor:
         """Keep the coefficients, and none of the rows."""
         models, no_rows = self.fitted(prepared(self, x, job.workers), job), x.take(np.arange(0))
+        self._report(models, job)
         each = [models[0, target].on(no_rows).predict_new for target in range(job.targets.shape[1])]
         return partial(side_by_side, each)
 

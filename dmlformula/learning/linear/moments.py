@@ -1,5 +1,6 @@
 """Cross-products of each cell's columns and targets, from which any set of cells is pooled."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,66 +36,80 @@ class Moments(NamedTuple):
         return (self.origin - other.origin) + (self.offset - other.offset)
 
 
-class CellMoments:
-    """The moments of the cells that some fit needs.
+def pooled(parts: Sequence[Moments]) -> Moments:
+    """The moments of several sets of rows together."""
+    if len(parts) == 1:
+        return parts[0]
+    weights, origin = np.array([part.weight for part in parts]), parts[0].origin
+    with np.errstate(over="ignore", invalid="ignore"):
+        means = np.array([(part.origin - origin) + part.offset for part in parts])
+        offset = weights @ means / weights.sum()
+        means -= offset
+        scatter = (means.T * weights) @ means
+        for part in parts:
+            scatter += part.scatter
+    low = np.minimum.reduce([part.low for part in parts])
+    high = np.maximum.reduce([part.high for part in parts])
+    return Moments(weights.sum(), origin, offset, scatter, low, high)
+
+
+class CellMoments(NamedTuple):
+    """The moments of the cells that have rows and that some fit needs.
 
     A set's moments are sums over its own cells and never a total less the others, so they do not
     depend on any other row, not even through rounding.
     """
 
-    def __init__(self, columns: Columns, job: Job, needed: Mask) -> None:
-        self._columns, self._job = columns, job
+    cells: Mapping[int, Moments]
+
+    @classmethod
+    def of(cls, columns: Columns, job: Job, needed: Mask) -> "CellMoments":
+        """Measure some cells."""
         folds = job.folds
-        self._filled = needed & (folds.sizes > 0)
-        cells = np.flatnonzero(self._filled).tolist()
+        cells = np.flatnonzero(needed & (folds.sizes > 0)).tolist()
         # The narrowest type gets numpy's radix sort.
         order = folds.cell.astype(np.min_scalar_type(len(needed))).argsort(kind="stable")
         rows = np.split(order, folds.sizes.cumsum()[:-1])
-        moments = job.workers.map(self._measure, [rows[cell] for cell in cells])
-        self._cells = dict(zip(cells, moments, strict=True))
-
-    def _measure(self, rows: Ints) -> Moments:
-        first, y = rows[:9], self._job.targets.T.take(rows, axis=1)
-        head = np.concatenate([self._columns.gather(first), y[:, :9]])
-        origin = np.sort(head, axis=1)[:, len(first) // 2].copy()
-        size = max(_TASK, 100 * self._columns.width)
-        pieces = [slice(start, start + size) for start in range(0, len(rows), size)]
-        sums = self._job.workers.map(lambda s: self._sums(rows[s], y[:, s], origin), pieces)
-        with np.errstate(over="ignore", invalid="ignore"):
-            total = sum(sums[1:], sums[0])
-            weight, offset = total[-1, -1], total[-1, :-1] / total[-1, -1]
-            scatter = total[:-1, :-1] - offset[:, None] * total[-1, :-1]
-        return Moments(weight, origin, offset, scatter, y.min(axis=1), y.max(axis=1))
-
-    def _sums(self, rows: Ints, y: Floats, origin: Floats) -> Floats:
-        """Cross-products about the origin of the columns, the targets and a constant."""
-        p, weights = self._columns.width, self._job.weights
-        roots = np.ones(len(rows)) if weights is None else np.sqrt(weights[rows])
-        total = np.zeros((len(origin) + 1, len(origin) + 1))
-        with np.errstate(over="ignore", invalid="ignore"):
-            for part in self._columns.blocks(len(rows)):
-                block = self._columns.gather(rows[part], origin, roots[part], spare=len(y) + 1)
-                block[p:-1] = (y[:, part] - origin[p:, None]) * roots[part]
-                block[-1] = roots[part]
-                total += block @ block.T
-        return total
+        moments = job.workers.map(lambda cell: _measure(columns, job, rows[cell]), cells)
+        return cls(dict(zip(cells, moments, strict=True)))
 
     def pool(self, cells: Mask) -> Moments:
         """The moments of a set of cells."""
-        parts = [self._cells[cell] for cell in np.flatnonzero(cells & self._filled).tolist()]
-        if len(parts) == 1:
-            return parts[0]
-        weights, origin = np.array([part.weight for part in parts]), parts[0].origin
-        with np.errstate(over="ignore", invalid="ignore"):
-            means = np.array([(part.origin - origin) + part.offset for part in parts])
-            offset = weights @ means / weights.sum()
-            means -= offset
-            scatter = (means.T * weights) @ means
-            for part in parts:
-                scatter += part.scatter
-        low = np.minimum.reduce([part.low for part in parts])
-        high = np.maximum.reduce([part.high for part in parts])
-        return Moments(weights.sum(), origin, offset, scatter, low, high)
+        return pooled([own for cell, own in self.cells.items() if cells[cell]])
+
+    def plus(self, other: "CellMoments") -> "CellMoments":
+        """With those of further rows."""
+        both = self.cells, other.cells
+        every = sorted({*self.cells, *other.cells})
+        return CellMoments({k: pooled([x[k] for x in both if k in x]) for k in every})
+
+
+def _measure(columns: Columns, job: Job, rows: Ints) -> Moments:
+    first, y = rows[:9], job.targets.T.take(rows, axis=1)
+    head = np.concatenate([columns.gather(first), y[:, :9]])
+    origin = np.sort(head, axis=1)[:, len(first) // 2].copy()
+    size = max(_TASK, 100 * columns.width)
+    pieces = [slice(start, start + size) for start in range(0, len(rows), size)]
+    sums = job.workers.map(lambda s: _sums(columns, job, rows[s], y[:, s], origin), pieces)
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = sum(sums[1:], sums[0])
+        weight, offset = total[-1, -1], total[-1, :-1] / total[-1, -1]
+        scatter = total[:-1, :-1] - offset[:, None] * total[-1, :-1]
+    return Moments(weight, origin, offset, scatter, y.min(axis=1), y.max(axis=1))
+
+
+def _sums(columns: Columns, job: Job, rows: Ints, y: Floats, origin: Floats) -> Floats:
+    """Cross-products about the origin of the columns, the targets and a constant."""
+    p, weights = columns.width, job.weights
+    roots = np.ones(len(rows)) if weights is None else np.sqrt(weights[rows])
+    total = np.zeros((len(origin) + 1, len(origin) + 1))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for part in columns.blocks(len(rows)):
+            block = columns.gather(rows[part], origin, roots[part], spare=len(y) + 1)
+            block[p:-1] = (y[:, part] - origin[p:, None]) * roots[part]
+            block[-1] = roots[part]
+            total += block @ block.T
+    return total
 
 
 def cell_moments(columns: Columns, job: Job, spare: int = 0) -> CellMoments | None:
@@ -102,11 +117,13 @@ def cell_moments(columns: Columns, job: Job, spare: int = 0) -> CellMoments | No
 
     There must be room for ``spare`` more matrices besides the cells' and a few in passing.
     """
+    if job.moments is not None:
+        return job.moments
     p, needed = columns.width, training_cells(job)
     few = p <= _FEW or p <= min(columns.n_rows, _MOST)
     fits = 8 * (needed.sum() + spare + 4) * p * p <= _MEMORY
     suited = job.kind == "mean" and columns.sparse is None and few and fits
-    return CellMoments(columns, job, needed) if suited else None
+    return CellMoments.of(columns, job, needed) if suited else None
 
 
 class Standardised:

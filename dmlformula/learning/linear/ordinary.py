@@ -17,6 +17,10 @@ from .training import TrainingRows
 # An eigenvalue that may be zero, as a share of the largest; the rows that check it; and how far
 # from zero, in standard deviations, an exact relation may leave them.
 _NULL, _ROWS, _EXACT = 1e-13, 2_000, 1e-10
+_FROM_THE_SAMPLE = (
+    "the controls are too nearly collinear for cross-products, so it learned from the sample "
+    "alone. Centre them, or write `poly(x, k)` for the powers of a control"
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Linear(LinearLearner):
 
     name = "linear"
     standardises = False
+    adds_up = True
     small = 300_000
 
     def models(self, columns: Columns, job: Job) -> LinearFits:
@@ -43,8 +48,10 @@ class Linear(LinearLearner):
 
         def fit(fold: int) -> list[LinearFit]:
             cells = job.folds.train[fold]
-            models = moments and _from_moments(columns, job, moments, cells)
+            models = moments and from_moments(columns, job, moments, cells)
             if not models:
+                if job.moments is not None:
+                    job.warn(self, fold, 0, _FROM_THE_SAMPLE)
                 sample = TrainingRows(columns, job, cells)
                 models = job.workers.map(
                     lambda y: RowFit(sample, y, logistic).unpenalised(), job.targets.T
@@ -54,7 +61,7 @@ class Linear(LinearLearner):
         return fit_folds(job, fit)
 
 
-def _from_moments(columns: Columns, job: Job, moments: CellMoments, cells: Mask) -> list[LinearFit]:
+def from_moments(columns: Columns, job: Job, moments: CellMoments, cells: Mask) -> list[LinearFit]:
     """Least squares for each target, or nothing if the columns are ill conditioned."""
     fit = Standardised(moments.pool(cells), columns.width)
     spectrum = Spectrum.of_gram(fit.gram[fit.varying][:, fit.varying])

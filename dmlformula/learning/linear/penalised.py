@@ -20,6 +20,7 @@ class _Penalised(LinearLearner):
     """A penalty on standardised columns that is either given or cross-validated."""
 
     alpha: float | None
+    adds_up = True
 
     def __post_init__(self) -> None:
         if self.alpha is not None:
