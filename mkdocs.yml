@@ -15,6 +15,7 @@ nav:
   - results.md
   - who-gains.md
   - inputs.md
+  - large-data.md
   - methods.md
   - coming-from.md
   - extending.md

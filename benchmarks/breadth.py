@@ -45,6 +45,8 @@ def survey(n):
         "on": period >= rng.integers(2, 7, n)[unit],
         "village": unit // 4,
     }
+    columns["kept"] = np.where(rng.random(n) < 0.6 + 0.2 * d, columns["y"], np.nan)
+    columns["long"], columns["day"] = np.divmod(np.arange(n), 40)
     for name, count in (("region", 6), ("job", 12)):
         columns[name] = np.array([f"{name} {k}" for k in range(count)])[rng.zipf(1.3, n) % count]
     columns |= {f"v{j}": rng.exponential(size=n).astype("float32") for j in range(100)}
@@ -78,6 +80,16 @@ def models(data, learner="linear"):
         "`plpr`, `cre`": call(dml.plpr, **keys, approach="cre"),
         "`did`": call(dml.did, f"y ~ on | {X}", **keys),
         "`qte`": call(dml.qte, quantiles=0.5),
+        "`qte`, `cvar`": call(dml.qte, quantiles=0.5, estimand="cvar"),
+        "`plr`, logit": call(dml.plr, f"I(y > 10) ~ d | {X}", family="logit"),
+        "`plr`, Poisson": call(dml.plr, f"I(abs(y)) ~ d | {X}", family="poisson"),
+        "`plr`, `absorb`": call(dml.plr, absorb="firm + time"),
+        "`irm`, a ratio": call(dml.irm, contrast="ratio"),
+        "`pliv`, learned": call(dml.pliv, f"{plain} | z + z2", instruments="learned"),
+        "`ssm`": call(dml.ssm, f"kept ~ d | {X}"),
+        "`rdd`": call(dml.rdd, f"y ~ z2 | {X}"),
+        "`dose`": call(dml.dose, f"y ~ z2 | {X}"),
+        "`lp`": call(dml.lp, f"y ~ z2 | {X}", unit="long", time="day", horizons=3, cluster=None),
         "`estimate`": call(partial(dml.estimate, robinson)),
     }
 
@@ -135,6 +147,11 @@ def methods(data):
         "`predict`, every row, joint": partial(curve.predict, data, joint=True),
         "`balance`": irm.balance,
         "`sensitivity`, a benchmark": lambda: plr.sensitivity(benchmark="income").summary_frame(),
+        "`sensitivity`, IV": lambda: pliv.sensitivity().summary_frame(),
+        "`iate`, a ridge": lambda: irm.iate(learner="ridge").effects,
+        "`policy`": lambda: irm.policy("income + age + region").value,
+        "`evaluate`": partial(irm.evaluate, "age > 40"),
+        "`nlcom`": partial(plr.nlcom, "exp(d)"),
         "`aggregate`": partial(did.aggregate, "event"),
         "Six plots": lambda: ([plot() for plot in plots], plt.close("all")),
         "`save`, `load`": partial(saved_and_loaded, did),

@@ -29,6 +29,7 @@ CLAIMS = {
         and near(v["selected"], 0.4)
     ),
     "index.md": lambda _, text: abs(float(re.search(r"e401 (\d+)", text)[1]) - 9247) < 1000,
+    "large-data.md": lambda v, text: near(v["result"], 0.5) and "saw all rows" in text,
     "learners.md": lambda v, _: all(near(v["found"][name], 0.5) for name in ("boosting", "stack")),
     "models.md": lambda v, _: near(v["iv"], 0.157, 1) and (v["effects"].conf_int()[0] > 0).all(),
     "panels.md": lambda v, _: (

@@ -63,6 +63,9 @@ def test_poisson_with_fixed_effects_is_that_on_dummies():
     peer = smf.glm("trade ~ d + t + C(firm) + C(year)", kept, family=sm.families.Poisson()).fit()
     np.testing.assert_allclose(found.params, peer.params[["d", "t"]], rtol=1e-6)
     assert found.nobs == len(kept) < len(DATA)
+    # pyfixest 0.60's `fepois`, whose robust errors count the degrees of freedom a little otherwise.
+    np.testing.assert_allclose(found.params, [0.29249906, 0.03181367], rtol=1e-6)
+    np.testing.assert_allclose(found.bse, [0.01995263, 0.05168054], rtol=3e-3)
     assert "always 0" in found.summary().as_text()
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from ..arrays import Floats
 from .repetitions import combine_each
@@ -71,7 +71,7 @@ class Bias:
         almost = 1 - 1e-12
         if gap(0) <= 0 or gap(almost) >= 0:
             return float(gap(0) > 0)
-        return float(brentq(gap, 0, almost, xtol=1e-12))
+        return float(scipy.optimize.brentq(gap, 0, almost, xtol=1e-12))
 
 
 class RatioBias(Bias):

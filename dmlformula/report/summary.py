@@ -1,15 +1,10 @@
 """The summary of one fit."""
 
-import csv
-import io
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.iolib import summary as statsmodels_summary
-from statsmodels.iolib.table import SimpleTable
 
 from ..estimation.record import Diagnostic, Record
 from .head import head_lines, shown_count
@@ -19,55 +14,7 @@ from .rules import rule_grid
 LISTED_NUISANCES = 8
 
 
-class Summary(statsmodels_summary.Summary):
-    """A statsmodels ``Summary`` whose HTML and LaTeX escape the user's text."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__()
-        self._layout = report
-        self.tables = [
-            SimpleTable([list(row) for row in grid.rows], list(grid.header) or None)
-            for grid in report.grids
-        ]
-        self.extra_txt = "\n".join(report.notes) or None
-
-    @property
-    def _report(self) -> Report:
-        return replace(self._layout, notes=(self.extra_txt or "").splitlines())
-
-    def add_extra_txt(self, etext: Sequence[str]) -> None:
-        """Add lines beneath the tables. The warnings and notes stay."""
-        self.extra_txt = "\n".join([*self._report.notes, *etext])
-
-    def __repr__(self) -> str:
-        return self.as_text()
-
-    def as_text(self) -> str:
-        """Fixed-width text."""
-        return self._report.as_text()
-
-    def as_html(self) -> str:
-        """An HTML fragment."""
-        return self._report.as_html()
-
-    def as_latex(self) -> str:
-        """LaTeX that needs the booktabs package."""
-        return self._report.as_latex()
-
-    def as_csv(self) -> str:
-        """Comma-separated values."""
-        report, text = self._report, io.StringIO()
-        rows = [row for grid in report.grids for row in (grid.header, *grid.rows) if row]
-        lines = [[report.title], *rows, *([note] for note in report.notes)]
-        csv.writer(text, lineterminator="\n").writerows(lines)
-        return text.getvalue()
-
-    def as_markdown(self) -> str:
-        """GitHub-flavoured Markdown."""
-        return self._report.as_markdown()
-
-
-def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Summary:
+def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Report:
     """Lay out a fit, given its table of coefficients."""
     grids = [Grid([], list(head_lines(record, alpha).items()), stubs=2)]
     if record.rule is not None:
@@ -81,7 +28,7 @@ def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Summary:
         *(f"Warning: {text}" for text in record.warnings),
         *(f"Note: {text}" for text in (*record.caveats, *record.notes)),
     ]
-    return Summary(Report(f"Double machine learning: {record.title}", grids, notes))
+    return Report(f"Double machine learning: {record.title}", grids, notes)
 
 
 def _coefficients(table: pd.DataFrame, df: Sequence[str]) -> Grid:

@@ -10,9 +10,11 @@ from ..errors import OptionError, check_choice, quoted
 from ..estimation.record import Diagnostic, Record
 from ..inference import hypotheses, intervals
 from ..inference.repetitions import centre
+from ..report.markup import Report
+from ..report.summary import summarise
 
 if TYPE_CHECKING:
-    from ..report.summary import Summary
+    from ..report.statsmodels_summary import Summary
 
 _ADJUSTMENTS = ("romano-wolf", "holm", "bonferroni", "sidak", "fdr_bh", "fdr_by")
 
@@ -220,8 +222,11 @@ class Estimates:
         statsmodels.iolib.summary.Summary
             With ``as_text``, ``as_html``, ``as_latex`` and ``as_markdown``.
         """
-        from ..report.summary import summarise
+        from ..report.statsmodels_summary import Summary
 
+        return Summary(self._report(alpha))
+
+    def _report(self, alpha: float = 0.05) -> Report:
         return summarise(self._record, self.summary_frame(alpha), alpha)
 
     def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
@@ -240,7 +245,7 @@ class Estimates:
         return plot_splits(self._record, ax, parameter, alpha)
 
     def __repr__(self) -> str:
-        return self.summary().as_text()
+        return self._report().as_text()
 
     def _repr_html_(self) -> str:
-        return self.summary().as_html()
+        return self._report().as_html()

@@ -12,6 +12,7 @@ from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 
 _HERE = Path(__file__).parent
 _FOLDERS = (_HERE, _HERE.parent / "learning/linear", _HERE.parent / "learning/trees")
@@ -33,7 +34,9 @@ class _Cache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # numba's own method first loads all that compiling needs, which takes half a second.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:  # A damaged pickle can raise anything.
             self._forget()
             return None
