@@ -132,7 +132,8 @@ def build_design(call: Call, needs: Requirements) -> Design:
     )
     design = design.leaving_out(usable.sum() - len(kept), "of weight zero are left out")
     # That a lag costs each unit its first rows selects on nothing.
-    expected = reduce(np.logical_or, (x.beyond_ends for x in terms.expressions.values()), usable)
+    lagged = (x.beyond_ends for x in terms.expressions.values() if x.shifts)
+    expected = reduce(np.logical_or, lagged, usable)
     dropped = many_dropped(1 - expected.mean(), gaps_in(columns, ~expected))
     return design.noting(*_notes(d, terms, redundant)).warning(*dropped)
 

@@ -43,7 +43,8 @@ class Source:
             data = pd.DataFrame([data] if is_one_row else data)
         if isinstance(data, pd.DataFrame):
             self._frame, self.index = data.copy(deep=not _COPIES_ON_WRITE), data.index
-            headers = data.columns.tolist()
+            # pandas would copy the attributes deeply for each column that is read.
+            headers, self._frame.attrs = data.columns.tolist(), {}
         else:
             frame = nw.from_native(data, pass_through=True)
             frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame

@@ -187,7 +187,9 @@ class Columns:
     def scores(self, controls: Ints, rows: Ints) -> Floats:
         """``(rows, controls)``: some controls as they enter a product."""
         centre, inverse, limit = self.units[controls, :3].T
-        return ((self.values[np.ix_(controls, rows)].T - centre) * inverse).clip(-limit, limit)
+        plain = np.column_stack([controls, np.full(len(controls), PLAIN)]).astype(np.int64)
+        z = replace(self, terms=plain).gather(rows, centre.copy()).T * inverse
+        return z.clip(-limit, limit, out=z)
 
     def combine(self, coef: Floats, centre: Floats) -> Floats:
         """(X − centre)·coef for every row."""

@@ -10,12 +10,14 @@ from scipy.sparse import csc_array
 from ...arrays import Floats, Ints, Mask
 from ...data.controls import Controls
 from ...runtime.workers import Workers
+from .machine import entry
 
 MAX_BINS = 256
 # A sparse column that is not a dummy (a level times a number) is cut into this many levels.
 _SPARSE_BINS = 4
 # Bundles that a sparse column tries before it starts its own; more would make bundling quadratic.
 _OPEN_BUNDLES = 32
+_TILE = 128
 
 
 class Level(NamedTuple):
@@ -71,7 +73,7 @@ def bin_controls(x: Controls, workers: Workers) -> Bins:
     coarse = {
         j: x.dense[:, controls[j]] for j, codes in enumerate(columns) if codes.max() > MAX_BINS / 4
     }
-    return Bins(np.ascontiguousarray(np.array(every).T), start, nominal, coarse, controls, members)
+    return Bins(transposed(np.array(every)), start, nominal, coarse, controls, members)
 
 
 def edges_of(values: Floats, codes: Ints) -> Floats:
@@ -90,8 +92,7 @@ def bin_column(values: Floats, most: int) -> Ints:
     The quantiles follow the arcsine law, so the bins narrow towards both ends: a few extreme rows
     of a skewed control often hold much of the outcome's variance.
     """
-    order = np.argsort(values)
-    ascending = values[order]
+    ascending = np.sort(values)
     ends = np.append(np.flatnonzero(ascending[1:] != ascending[:-1]) + 1, len(values))
     if len(ends) > most:
         # A value that many rows share needs one bin, so it must not use up many quantiles.
@@ -99,9 +100,44 @@ def bin_column(values: Floats, most: int) -> Ints:
         mass = np.cumsum(np.minimum(counts, max(2, len(values) // most)))
         quantiles = np.sin(np.linspace(0, np.pi / 2, most + 1)[1:]) ** 2
         ends = ends[np.unique(np.searchsorted(mass, np.rint(quantiles * mass[-1])))]
-    codes = np.empty(len(values), dtype=np.uint8)
-    codes[order] = np.repeat(np.arange(len(ends), dtype=np.uint8), np.diff(ends, prepend=0))
+    return codes_of(values, ascending[ends[:-1] - 1])
+
+
+def codes_of(values: Floats, edges: Floats) -> Ints:
+    """How many of some ascending edges lie below each value."""
+    codes, padded = np.empty(len(values), dtype=np.uint8), np.full(MAX_BINS, np.inf)
+    padded[: len(edges)] = edges
+    values = np.ascontiguousarray(values, dtype=float).view()
+    # Always read-only, so that the kernel is compiled for one type of array.
+    values.flags.writeable = False
+    _search(values, padded, codes)
     return codes
+
+
+@entry
+def _search(values: Floats, edges: Floats, codes: Ints) -> None:
+    """A bisection without branches, which on unsorted values is ten times as fast as numpy's."""
+    for i in range(len(values)):
+        value, code = values[i], 0
+        for bit in range(7, -1, -1):
+            code += np.int64(edges[np.uint64(code + (1 << bit) - 1)] < value) << bit
+        codes[i] = code
+
+
+def transposed(codes: Ints) -> Ints:
+    """A transposed copy, made in square tiles that stay in the cache."""
+    out = np.empty(codes.shape[::-1], dtype=codes.dtype)
+    _transpose(codes, out)
+    return out
+
+
+@entry
+def _transpose(codes: Ints, out: Ints) -> None:
+    for top in range(0, codes.shape[0], _TILE):
+        for left in range(0, codes.shape[1], _TILE):
+            for j in range(np.uint64(left), np.uint64(min(left + _TILE, codes.shape[1]))):
+                for i in range(np.uint64(top), np.uint64(min(top + _TILE, codes.shape[0]))):
+                    out[j, i] = codes[i, j]
 
 
 def _sparse_levels(sparse: csc_array) -> dict[Level, Ints]:

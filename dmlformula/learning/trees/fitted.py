@@ -7,13 +7,14 @@ from scipy.special import expit
 
 from ...arrays import Floats, Ints
 from ...data.controls import Controls
-from .binning import MAX_BINS, Bins, Level, edges_of
+from .binning import MAX_BINS, Bins, Level, codes_of, edges_of
 from .jumps import Edge
 from .machine import entry, inner
 
 # A node's fields: its column, its left child (0 in a leaf), and a bit for each code that goes left.
 COLUMN, LEFT_CHILD, _SIDES = range(3)
 _FIELDS = _SIDES + MAX_BINS // 64
+_BLOCK = 64
 
 
 class KeptTree(NamedTuple):
@@ -37,14 +38,24 @@ def keep_split(node: Ints, column: int, left_child: int, goes_left: Ints) -> Non
 
 
 @entry
-def _add_leaves(tree: KeptTree, codes: Ints, sums: Floats) -> None:
-    for row in range(len(codes)):
-        at = 0
-        while tree.splits[at, LEFT_CHILD]:
-            node = tree.splits[at]
-            code = np.int64(codes[row, node[COLUMN]])
-            at = node[LEFT_CHILD] + 1 - ((node[_SIDES + (code >> 6)] >> (code & 63)) & 1)
-        sums[row] += tree.values[at]
+def _add_leaves(tree: KeptTree, codes: Ints, at: Ints, sums: Floats) -> None:
+    """Rows go down in blocks, a level at a time, so that none waits for another's branch."""
+    splits, values = tree
+    for first in range(0, len(codes), len(at)):
+        count, going = min(len(at), len(codes) - first), 1
+        for i in range(count):
+            at[i] = 0
+        while going:
+            going = 0
+            for i in range(count):
+                node, row = np.uint64(at[i]), np.uint64(first + i)
+                left = splits[node, LEFT_CHILD]
+                code = np.int64(codes[row, np.uint64(splits[node, COLUMN])])
+                child = left + 1 - ((splits[node, np.uint64(_SIDES + (code >> 6))] >> (code & 63)) & 1)
+                at[i] += (child - at[i]) * (left > 0)
+                going |= left
+        for i in range(count):
+            sums[first + i] += values[at[i]]
 
 
 class TreeSum(NamedTuple):
@@ -57,9 +68,9 @@ class TreeSum(NamedTuple):
 
     def predict(self, codes: Ints) -> Floats:
         """Predict binned rows."""
-        sums = np.zeros(len(codes))
+        sums, at = np.zeros(len(codes)), np.empty(_BLOCK, dtype=np.int64)
         for tree in self.trees:
-            _add_leaves(tree, codes, sums)
+            _add_leaves(tree, codes, at, sums)
         index = self.start + self.scale * sums
         return expit(index) if self.logistic else index
 
@@ -88,7 +99,7 @@ class Binning(NamedTuple):
         """Bin some rows."""
         codes = np.zeros((x.shape[0], max(len(self.edges) + len(self.bundles), 1)), dtype=np.uint8)
         for k, (j, edges) in enumerate(zip(self.controls, self.edges, strict=True)):
-            codes[:, k] = np.searchsorted(edges, x.dense[:, j])
+            codes[:, k] = codes_of(x.dense[:, j], edges)
         sparse: Any = x.sparse
         for k, levels in enumerate(self.bundles, len(self.edges)):
             for code, (j, low, high) in enumerate(levels, 1):

@@ -9,7 +9,7 @@ import numpy as np
 from ...arrays import Floats, Ints, Mask
 from ...errors import LearnerError
 from ..base import Job
-from .binning import Bins
+from .binning import Bins, transposed
 from .fitted import KeptTree, TreeSum
 from .jumps import Edge, sharpen
 from .splits import COUNT_MASK
@@ -67,11 +67,11 @@ class BinnedRows:
         y = job.targets[:, target][train]
         low, spread = float(y.min()), float(np.ptp(y))
         steps = np.rint((y - low) / (spread or 1.0) * TARGET_STEPS).astype(np.int64)
-        weights = np.ones(len(train)) if job.weights is None else job.weights[train]
+        weights = _integer_weights(job.weights, train)
         rows = np.concatenate([train, test])
         codes = bins.codes.take(rows, axis=0)
         moved = sharpen(bins, codes, rows, steps)
-        return cls(codes, steps, _integer_weights(weights), low, spread, moved)
+        return cls(codes, steps, weights, low, spread, moved)
 
     @property
     def keeps_trees(self) -> bool:
@@ -90,7 +90,7 @@ class BinnedRows:
     @cached_property
     def columns(self) -> Ints:
         """A transposed copy of the codes, in which a pass over one column reads no other."""
-        return np.ascontiguousarray(self.codes.T)
+        return transposed(self.codes)
 
     @property
     def mean(self) -> float:
@@ -102,9 +102,11 @@ class BinnedRows:
         return self.low + steps * (self.spread / TARGET_STEPS)
 
 
-def _integer_weights(weights: Floats) -> Ints:
+def _integer_weights(weights: Floats | None, rows: Ints) -> Ints:
     """Scale by a power of two, which leaves no simple ratio of weights midway between integers."""
-    relative = weights / weights.max()
+    if weights is None:
+        return np.full(len(rows), 1 << (_WEIGHT_BITS - len(rows).bit_length()))
+    relative = weights[rows] / weights[rows].max()
     # Summed as integers, so that the order of the rows cannot change the scale.
     total = int(np.rint(relative * 2.0**_WEIGHT_BITS).astype(np.int64).sum())
     scale = 2.0 ** (2 * _WEIGHT_BITS - total.bit_length())
