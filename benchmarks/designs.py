@@ -25,7 +25,7 @@ class Draw:
     truth: float = THETA
     options: dict = field(default_factory=dict)
     read: Callable = lambda result: result.summary_frame().iloc[0]
-    twin: "Draw | None" = None
+    twin: Draw | None = None
     """The same problem put to a model that takes true nuisances, if this one does not."""
 
     def fit(self, **options):

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any, Literal, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict
 
 from .errors import OptionError, check_choice, quoted, suggest
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_FOLDS = 100
 MAX_REPS = 10_000
@@ -170,7 +168,7 @@ def check_whole(name: str, value: Any, low: int, high: int) -> None:
         )
 
 
-def with_shared_options(function: F) -> F:
+def with_shared_options[F: Callable[..., Any]](function: F) -> F:
     """Put the description of the shared options into a model's docstring, before its examples."""
     shared = (Options.__doc__ or "").partition("\n\n")[2].strip()
     function.__doc__ = (function.__doc__ or "").replace(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,6 @@ from .arms import in_every_arm, job_in_every_arm
 from .overlap import Overlap, bounded, with_level_effects
 from .requests import Meaning, Nuisance, Request, probability_of
 from .sample import Sample
-
-T = TypeVar("T")
 
 
 class SharedWork(NamedTuple):
@@ -127,7 +125,7 @@ class CrossFit:
         """The folds of this split."""
         return self.store.folds
 
-    def overall(self, figure: Callable[[], T]) -> T:
+    def overall[T](self, figure: Callable[[], T]) -> T:
         """A figure that must be the same for all rows. Partitions take it from the sample."""
         return figure()
 

@@ -3,14 +3,12 @@
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array, vstack
 
 from ..arrays import Floats, Ints, Mask, spread_rows, standardised
-
-T = TypeVar("T")
 
 _DERIVING = threading.RLock()
 
@@ -40,14 +38,14 @@ class Controls:
         n, p = self.dense.shape
         return n, p + (0 if self.sparse is None else self.sparse.shape[1])
 
-    def take(self, rows: Ints) -> "Controls":
+    def take(self, rows: Ints) -> Controls:
         """Some of the rows; no copy is made of all of them in their order."""
         if len(rows) == len(self.dense) and np.array_equal(rows, np.arange(len(rows))):
             return Controls(self.dense, self.sparse, self.names)
         sparse = None if self.sparse is None else self.sparse[rows]
         return Controls(self.dense.T.take(rows, axis=1).T, sparse, self.names)
 
-    def above(self, other: "Controls") -> "Controls":
+    def above(self, other: Controls) -> Controls:
         """These rows, followed by others with the same columns."""
         sparse = None if self.sparse is None else vstack([self.sparse, other.sparse], format="csc")
         return Controls(np.asfortranarray(np.vstack([self.dense, other.dense])), sparse, self.names)
@@ -55,7 +53,7 @@ class Controls:
     def __reduce__(self) -> tuple[Any, ...]:
         return Controls, (self.dense, self.sparse, self.names)
 
-    def select(self, columns: Mask) -> "Controls":
+    def select(self, columns: Mask) -> Controls:
         """Some of the columns."""
         dense, rest = np.split(columns, [self.dense.shape[1]])
         sparse = (
@@ -64,7 +62,7 @@ class Controls:
         names = tuple(name for name, kept in zip(self.names, columns, strict=True) if kept)
         return Controls(self.dense.T[dense].T, sparse, names)
 
-    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
+    def derived[T](self, key: Hashable, build: Callable[[], T]) -> T:
         """Build something from the controls once, for all the learners that ask by this key."""
         with _DERIVING:
             if key not in self._derived:

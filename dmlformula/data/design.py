@@ -67,7 +67,7 @@ class Design:
     other_controls: dict[tuple[str, str], Controls]
     """By view, such as one period's, and by a learner's own formula; "" is the usual one."""
     factors: dict[str, Grouping]
-    absorbed: "Absorbed | None" = None
+    absorbed: Absorbed | None = None
     layout: Any = None
     """What a model's own score needs to know about the rows, such as the cohorts of ``did``."""
 
@@ -82,7 +82,7 @@ class Design:
         return np.ones(self.n) if self.weights is None else self.weights
 
     @property
-    def effects(self) -> "Effects | None":
+    def effects(self) -> Effects | None:
         """The fixed effects that the score removes from its residuals."""
         return None if self.absorbed is None else self.absorbed.effects
 
@@ -140,7 +140,7 @@ class Design:
         stretches = self.index.ranks // (self.index.lags + 1)
         return (stretches,) if stretches.max() + 1 < self.n else ()
 
-    def take(self, rows: Ints) -> "Design":
+    def take(self, rows: Ints) -> Design:
         """The design on some of its rows, in that order. A model adds its own layout after this."""
         assert self.layout is None and self.absorbed is None
         arms = (
@@ -164,19 +164,19 @@ class Design:
             index=self.index.take(rows),
         )
 
-    def accounting(self, **changes: Any) -> "Design":
+    def accounting(self, **changes: Any) -> Design:
         """The design with changes to its ``Account``."""
         return replace(self, account=replace(self.account, **changes))
 
-    def noting(self, *notes: str) -> "Design":
+    def noting(self, *notes: str) -> Design:
         """The design with further notes for the summary."""
         return self.accounting(notes=tuple(dict.fromkeys((*self.account.notes, *notes))))
 
-    def warning(self, *warnings: DMLWarning) -> "Design":
+    def warning(self, *warnings: DMLWarning) -> Design:
         """The design with further warnings."""
         return self.accounting(warnings=(*self.account.warnings, *warnings))
 
-    def leaving_out(self, count: int, reason: str) -> "Design":
+    def leaving_out(self, count: int, reason: str) -> Design:
         """The design, once some rows have been taken from it for a reason that ends a sentence."""
         if not count:
             return self
@@ -205,13 +205,13 @@ class Design:
         every = {("", ""): self.x} | self.other_controls
         return {formula: x for (own, formula), x in every.items() if own == view}
 
-    def with_view(self, view: str, controls: Mapping[str, Controls]) -> "Design":
+    def with_view(self, view: str, controls: Mapping[str, Controls]) -> Design:
         """The design with a view of the controls, given by formula, added or replaced."""
         every = {("", ""): self.x} | self.other_controls
         every |= {(view, formula): x for formula, x in controls.items()}
         return replace(self, x=every.pop(("", "")), other_controls=every)
 
-    def with_further(self, view: str, columns: Mapping[str, Floats]) -> "Design":
+    def with_further(self, view: str, columns: Mapping[str, Floats]) -> Design:
         """The design with a view that has further columns among every learner's controls."""
         made_of = {name: [name] for name in columns} | self.variables.of_controls
         design = replace(self, variables=replace(self.variables, of_controls=made_of))
@@ -219,7 +219,7 @@ class Design:
             view, {k: with_columns(x, columns) for k, x in self.by_formula().items()}
         )
 
-    def without(self, variables: Sequence[str]) -> "Design":
+    def without(self, variables: Sequence[str]) -> Design:
         """The design without every column of controls that involves some variables."""
         made_of = self.control_variables
         for variable in variables:

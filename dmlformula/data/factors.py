@@ -51,7 +51,7 @@ class Grouping(NamedTuple):
         moves = bool(self.slopes or varies_within(unit, self.codes).any())
         return self.why_large == DECLARED or (bool(self.why_large) and moves)
 
-    def take(self, rows: Ints) -> "Grouping":
+    def take(self, rows: Ints) -> Grouping:
         """The same term on some of the rows."""
         slopes = {name: values[rows] for name, values in self.slopes.items()}
         return self._replace(codes=pd.factorize(self.codes[rows])[0], slopes=slopes)

@@ -99,7 +99,7 @@ class RowIndex:
     outcomes: Any = None
     """For a model that takes missing outcomes itself: those of all the user's rows, or NaN."""
 
-    def take(self, rows: Ints) -> "RowIndex":
+    def take(self, rows: Ints) -> RowIndex:
         """The index of some rows, before a model has added to it."""
         assert self.strata is None
         recorded, times = (None if x is None else x[rows] for x in (self.recorded, self.times))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+lazy import pooch
 
 from ..errors import DataError
 
@@ -37,8 +38,6 @@ REMOTES = {
 
 def _locate(name: str) -> Path:
     """Look in ``DMLFORMULA_DATA``, the shipped folder and the cache; else download, once."""
-    import pooch
-
     remote = REMOTES[name]
     for folder in (Path(os.environ.get("DMLFORMULA_DATA") or SHIPPED), SHIPPED):
         if (path := folder / name).is_file():

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+lazy from scipy.signal import lfilter
 
 from ..arrays import Floats
 from ..options import check_whole
@@ -173,8 +174,6 @@ def make_series(n: int = 500, theta: float = 0.5, seed: int = 0) -> pd.DataFrame
     A persistent ``state`` moves both the shock and the outcome's growth, nonlinearly. The response
     at horizon h is θ(2 − 0.5^h), and ``attrs["response"]`` holds it by h.
     """
-    from scipy.signal import lfilter
-
     check_whole("n", n, 1, 10**9)
     news, v, u = np.random.default_rng(seed).standard_normal((3, n))
     state = lfilter([0.6], [1, -0.8], news)

@@ -61,7 +61,7 @@ class ArmRegression:
         p: Floats,
         earlier: Sequence[Nuisance] = (),
         observed: Mask | None = None,
-    ) -> "ArmRegression":
+    ) -> ArmRegression:
         """Of a whole design. The information is that on its rarest arm."""
         rarest = np.bincount(code).argmin()
         last = Unshrunk.on(fit.design, (code == rarest) - p[:, rarest])

@@ -83,9 +83,11 @@ def _within(fit: CrossFit, effects: Effects, requests: Sequence[Request]) -> lis
             )
             for request, target, line, name in zip(requests, targets, lines, names, strict=True)
         )
-        fitted = list(map(np.subtract, learned, lines))
+        fitted = list(map(np.subtract, learned, lines, strict=True))
         within = effects.absorb_each(fitted)
-        return list(map(np.subtract, demeaned, within)), list(map(np.subtract, fitted, within))
+        return list(map(np.subtract, demeaned, within, strict=True)), list(
+            map(np.subtract, fitted, within, strict=True)
+        )
 
     shown, hidden = len(fit.nuisances), min(effects.rank / design.n, 0.5)
     if design.n > _PLENTY:

@@ -108,11 +108,11 @@ class Run:
         """How the rows depend on each other."""
         return dependence_of(self.design, self.options)
 
-    def derive(self, function: Callable[[Estimate], Estimate]) -> "Run":
+    def derive(self, function: Callable[[Estimate], Estimate]) -> Run:
         """The run of some function of each split's estimate, on the same predictions."""
         return replace(self, steps=(*self.steps, function))
 
-    def on(self, design: Design) -> "Run":
+    def on(self, design: Design) -> Run:
         """The same fit with other controls; on the same folds, if it had any."""
         if self.checks:
             forgotten = {rep: replace(store, answer=None) for rep, store in self.stores.items()}

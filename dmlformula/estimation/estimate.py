@@ -32,7 +32,7 @@ class Equation(NamedTuple):
     loadings: Floats
     resid: Floats | None = None
 
-    def in_own_units(self) -> "Equation":
+    def in_own_units(self) -> Equation:
         """With loadings on a noise of variance one, where it is not known to be the outcome's."""
         shown, modelled = (np.linalg.norm(x, axis=0) for x in (self.influence, self.loadings))
         scale = np.mean(shown / np.where(modelled > 0, modelled, np.inf)) / len(self.influence)
@@ -55,7 +55,7 @@ class Borrowed(NamedTuple):
 class FirstStage(NamedTuple):
     """An instrument's effect on the treatment, and the treatment's residual."""
 
-    effect: "Estimate"
+    effect: Estimate
     resid: Floats
 
 
@@ -120,12 +120,12 @@ class Estimate:
     joint: Borrowed | None = None
     without_sample: bool = False
     equations: tuple[Equation, ...] = ()
-    parts: tuple["Estimate", ...] = ()
+    parts: tuple[Estimate, ...] = ()
     derivative: Floats | None = None
     details: Mapping[str, Any] | None = None
 
     @classmethod
-    def stack(cls, estimates: Sequence["Estimate"]) -> "Estimate":
+    def stack(cls, estimates: Sequence[Estimate]) -> Estimate:
         """Several estimates as one, with their joint covariance."""
         if len(estimates) == 1:
             return estimates[0]
@@ -150,16 +150,16 @@ class Estimate:
     def _added_matrix(self) -> Floats:
         return self.added_covariance + np.zeros((len(self.params), len(self.params)))
 
-    def named(self, *names: str, **details: Any) -> "Estimate":
+    def named(self, *names: str, **details: Any) -> Estimate:
         """The same estimate with names for its parameters, and perhaps other attributes set."""
         return replace(self, names=names or self.names, **details)
 
-    def select(self, which: slice) -> "Estimate":
+    def select(self, which: slice) -> Estimate:
         """Some of the parameters."""
         picked = self.transform(self.params[which], np.eye(len(self.params))[which])
         return picked.named(*self.names[which])
 
-    def transform(self, params: Any, jacobian: Any) -> "Estimate":
+    def transform(self, params: Any, jacobian: Any) -> Estimate:
         """A smooth function of the parameters, given its value and derivative: the delta method."""
         jacobian = np.atleast_2d(jacobian)
         return Estimate(

@@ -41,7 +41,7 @@ class Estimand(NamedTuple):
     is_ratio: bool = False
     """Whether the parameters are ratios, whose tests and intervals are made on the log scale."""
 
-    def qualified(self, words: str) -> "Estimand":
+    def qualified(self, words: str) -> Estimand:
         """The estimand with a further qualifier, such as "by region"."""
         return self._replace(qualifiers=(*self.qualifiers, words))
 
@@ -195,16 +195,16 @@ class Record:
     warnings: Sequence[str] = ()
     positions: Positions = field(default_factory=Positions)
     kind: str = "estimates"
-    overall: "Record | None" = None
+    overall: Record | None = None
     caveats: Sequence[str] = ()
     noise: Noise | None = None
     joint: Joint | None = None
     saved_lines: dict[str, str] = field(default_factory=dict)
     rule: Rule | None = None
-    curve: "Record | None" = None
+    curve: Record | None = None
     discontinuity: Discontinuity | None = None
 
-    def select(self, which: slice) -> "Record":
+    def select(self, which: slice) -> Record:
         """The record of some of the parameters."""
         return replace(
             self,

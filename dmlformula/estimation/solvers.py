@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy
 from scipy.linalg import block_diag
+lazy from scipy.optimize import root
 
 from ..arrays import Floats
 from ..crossfit.sample import NO_SAMPLE, Sample, current_sample
@@ -124,7 +124,7 @@ def solve_nonlinear(
 
     def solve(rows: Any) -> Floats:
         scale = np.sqrt(np.mean(values(start)[rows] ** 2, axis=0)) + 1e-300
-        found = scipy.optimize.root(
+        found = root(
             lambda theta: values(theta)[rows].mean(axis=0) / scale,
             start,
             jac=lambda theta: slopes(theta, rows)[0] / scale[:, None],

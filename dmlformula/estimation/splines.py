@@ -1,6 +1,7 @@
 """Natural cubic splines whose coefficients are their values at the knots."""
 
 import numpy as np
+lazy from scipy.interpolate import CubicSpline
 
 from ..arrays import Floats
 
@@ -13,6 +14,4 @@ def knots_of(values: Floats, count: int) -> Floats:
 
 def spline_basis(knots: Floats, at: Floats, derivative: int = 0) -> Floats:
     """``(len(at), len(knots))``. Each row adds up to one, or for a derivative to zero."""
-    from scipy.interpolate import CubicSpline
-
     return CubicSpline(knots, np.eye(len(knots)), bc_type="natural")(at, derivative)

@@ -65,12 +65,12 @@ class Unshrunk:
     _lines: int = 0
 
     @classmethod
-    def on(cls, design: Design, along: Floats) -> "Unshrunk":
+    def on(cls, design: Design, along: Floats) -> Unshrunk:
         """On all rows."""
         x = design.controls(ONCE) if design.has_view(ONCE) else design.x
         span = Span(design.row_weights, design.effects, design.independent_units)
         sign = np.sign(along @ span.left(design.d[:, 0])) if len(design.treatments) == 1 else 0.0
-        return cls(span, x, along, bool(span.clusters and not design.clusters), sign)
+        return cls(span, x, along, bool(span.clusters and not design.clusters), float(sign))
 
     def add(
         self,
@@ -115,7 +115,7 @@ class Unshrunk:
         """Add what the learners used, each scaled by its likely effect over the noise."""
         self.add(terms, _LEAST_SIGNAL, tracked=tracked)
 
-    def trial(self, terms: Floats) -> "Unshrunk":
+    def trial(self, terms: Floats) -> Unshrunk:
         """A copy with some terms added."""
         other = replace(self, span=copy(self.span))
         other.add_terms(terms)
@@ -143,7 +143,7 @@ class Unshrunk:
         return pinv(own, atol=1e-7) @ left[:, 0] / scale
 
     def check(
-        self, resid: Floats, others: Sequence[Floats] = (), without_arms: "Unshrunk | None" = None
+        self, resid: Floats, others: Sequence[Floats] = (), without_arms: Unshrunk | None = None
     ) -> Iterator[DMLWarning]:
         """Look for confounding among further regressors, and add those that show it or warn.
 

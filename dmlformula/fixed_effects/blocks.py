@@ -17,11 +17,11 @@ class Block(NamedTuple):
     has_intercept: bool
     slopes: list[Floats]
     """The numbers as they were given."""
-    earlier: "Block | None" = None
+    earlier: Block | None = None
     """In first differences, what a row has in the columns of the level that it has just left."""
 
     @property
-    def parts(self) -> list["Block"]:
+    def parts(self) -> list[Block]:
         """All that the rows have in its columns."""
         return [self] if self.earlier is None else [self, self.earlier]
 

@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import LinearOperator, cg
+lazy import within
+lazy from scipy.sparse.csgraph import connected_components
+lazy from scipy.sparse.linalg import LinearOperator, cg
+lazy from within import config
 
 from ..arrays import Floats, Ints, varies_within
 from ..data.factors import Grouping
@@ -174,9 +176,6 @@ class _Link:
     def __init__(
         self, first: tuple[Ints, Ints], second: tuple[Ints, Ints], weights: Floats
     ) -> None:
-        import within
-        from within import config
-
         factors, positions = zip(first, second, strict=True)
         self.positions = np.concatenate(positions)
         self._roots = np.sqrt(np.concatenate([np.bincount(codes, weights) for codes in factors]))

@@ -111,7 +111,7 @@ class Encoder:
             halves = np.array_split(np.argsort(_numbers(fitted)[-1]), 2)
             for name in expression.reads if expression.fills else ():
                 low, high = (self._filled(label, name, rows) for rows in halves)
-                if not all(map(pd.Series.equals, low, high)):
+                if not all(map(pd.Series.equals, low, high, strict=True)):
                     return label
             for rows in halves:
                 own = self._resolved(Source(self.sample.iloc[rows])).expressions[label]

@@ -141,7 +141,7 @@ class Column:
         """Numbers that are equal where some rows are."""
         return self._array.codes[rows] if self.is_categorical else self._take(rows).factorize()[0]
 
-    def take(self, rows: Ints) -> "Column":
+    def take(self, rows: Ints) -> Column:
         """A column of some of the rows."""
         return Column(self.name, self._take(rows), self.is_text)
 

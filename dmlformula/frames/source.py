@@ -15,7 +15,6 @@ from .timeline import Timeline
 
 UNNAMED = re.compile(r"Unnamed: \d+|")
 """What readers call a column without a header: a saved index, or a trailing separator."""
-_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 def tidy_header(header: Any) -> str:
@@ -42,7 +41,7 @@ class Source:
             is_one_row = data and all(map(np.isscalar, data.values()))
             data = pd.DataFrame([data] if is_one_row else data)
         if isinstance(data, pd.DataFrame):
-            self._frame, self.index = data.copy(deep=not _COPIES_ON_WRITE), data.index
+            self._frame, self.index = data.copy(deep=False), data.index
             # pandas would copy the attributes deeply for each column that is read.
             headers, self._frame.attrs = data.columns.tolist(), {}
         else:
@@ -100,13 +99,13 @@ class Source:
                     "its memory. Fit the model again."
                 )
 
-    def replacing(self, columns: list[Column]) -> "Source":
+    def replacing(self, columns: list[Column]) -> Source:
         """The same frame with other values in some columns."""
         other = copy.copy(self)
         other._columns = self._columns | {column.name: column for column in columns}
         return other
 
-    def indexed(self, index: Mapping[str, Any]) -> "Source":
+    def indexed(self, index: Mapping[str, Any]) -> Source:
         """The same frame, with its "unit" and "time" if it has any."""
         other = copy.copy(self)
         columns = {role: self.variable(role, given) for role, given in index.items()}

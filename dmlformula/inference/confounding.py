@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy
+lazy from scipy.optimize import brentq
 
 from ..arrays import Floats
 from .repetitions import combine_each
@@ -34,7 +34,7 @@ class Bias:
     how: str
 
     @classmethod
-    def of(cls, params: Floats, covariances: Floats, j: int, critical: float, how: str) -> "Bias":
+    def of(cls, params: Floats, covariances: Floats, j: int, critical: float, how: str) -> Bias:
         """From the splits' results of ``with_scales``, for parameter ``j``."""
         k = params.shape[1] // 2
         product = np.sqrt(params[:, k] * params[:, k + 1 + j])
@@ -71,7 +71,7 @@ class Bias:
         almost = 1 - 1e-12
         if gap(0) <= 0 or gap(almost) >= 0:
             return float(gap(0) > 0)
-        return float(scipy.optimize.brentq(gap, 0, almost, xtol=1e-12))
+        return float(brentq(gap, 0, almost, xtol=1e-12))
 
 
 class RatioBias(Bias):
@@ -84,7 +84,7 @@ class RatioBias(Bias):
     """
 
     @classmethod
-    def of(cls, params: Floats, covariances: Floats, j: int, critical: float, how: str) -> "Bias":
+    def of(cls, params: Floats, covariances: Floats, j: int, critical: float, how: str) -> Bias:
         return cls(params, covariances, critical, how)
 
     def bound(self, factor: Any) -> tuple[Floats, Floats]:

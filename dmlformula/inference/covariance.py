@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+lazy from scipy.ndimage import convolve1d
 
 from ..arrays import Floats, Ints, crossed
 
@@ -87,8 +88,6 @@ class Dependence:
 
 def _smoothed(series: Floats, kernel: Floats) -> Floats:
     """Each period's sum of its neighbours, under a kernel's weights."""
-    from scipy.ndimage import convolve1d
-
     return convolve1d(series, kernel, axis=0, mode="constant")
 
 

@@ -32,7 +32,7 @@ class Noise(NamedTuple):
     overlap: Floats
 
     @classmethod
-    def by_parameter(cls, covariance: Floats, overlap: Floats) -> "Noise":
+    def by_parameter(cls, covariance: Floats, overlap: Floats) -> Noise:
         """With the parameters themselves as the axes, and one way of clustering."""
         return cls(np.diag(np.sqrt(np.diag(covariance))), overlap[None])
 

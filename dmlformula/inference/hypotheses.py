@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+lazy from patsy import DesignInfo, PatsyError
+lazy from statsmodels.stats.contrast import ContrastResults
 
 from ..arrays import Floats
 from ..errors import OptionError, quoted
@@ -13,8 +15,6 @@ from .intervals import hotelling_f, t_values, wald_p_value
 
 def restrictions(hypotheses: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
     """R and q of Rθ = q, from text such as ``"d1 = d2"``, a matrix R, or a pair (R, q)."""
-    from patsy import DesignInfo, PatsyError
-
     try:
         constraint = DesignInfo(list(names)).linear_constraint(hypotheses)
     except (PatsyError, ValueError, TypeError) as error:
@@ -26,8 +26,6 @@ def restrictions(hypotheses: Any, names: Sequence[str]) -> tuple[Floats, Floats]
 
 def t_test(r: Floats, q: Floats, params: Floats, covariance: Floats, df: Floats) -> Any:
     """Test each row of Rθ = q by itself, on its own degrees of freedom."""
-    from statsmodels.stats.contrast import ContrastResults
-
     effect, se = r @ params, np.sqrt(np.maximum(np.diag(r @ covariance @ r.T), 0))
     t = t_values(effect - q, se)
     if np.isinf(df).all():
@@ -51,8 +49,6 @@ def wald_test(
 
 def joint_result(statistic: float, count: int, df: float, use_f: bool) -> Any:
     """A Wald statistic on ``count`` restrictions, in its chi-squared or its F form."""
-    from statsmodels.stats.contrast import ContrastResults
-
     if count == 0:
         raise OptionError("There is nothing to test: the hypothesis restricts no estimated value.")
     if not use_f:

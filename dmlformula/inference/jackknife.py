@@ -26,7 +26,7 @@ class Leverage(NamedTuple):
     right: Floats
 
     @classmethod
-    def of_mean(cls, weights: Floats) -> "Leverage":
+    def of_mean(cls, weights: Floats) -> Leverage:
         """That of a weighted mean."""
         shares = (weights / weights.sum())[:, None, None]
         return cls(shares, np.broadcast_to(1.0, shares.shape))

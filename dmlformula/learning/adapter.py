@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, hstack, issparse
+lazy from sklearn import config_context, get_config
+lazy from sklearn.base import is_classifier
 
 from ..arrays import Floats, Ints
 from ..data.controls import Controls
@@ -123,10 +125,8 @@ class Adapter(PerFit):
     config: dict[str, Any] = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, estimator: Any) -> "Adapter":
+    def of(cls, estimator: Any) -> Adapter:
         """Adapt a copy of an estimator."""
-        from sklearn import get_config
-
         # The weights and clusters are passed on here, whatever the estimators have requested.
         config = get_config() | {"enable_metadata_routing": False}
         return cls(estimators.fresh_copy(estimator), id(estimator), config)
@@ -147,8 +147,6 @@ class Adapter(PerFit):
         return matrix
 
     def fit_one(self, train: Training, job: Job, seed: int) -> Callable[[Any], Floats]:
-        from sklearn import config_context
-
         with config_context(**self.config):
             model = estimators.fresh_copy(self.estimator)
             estimators.seed_and_limit(model, seed)
@@ -164,15 +162,11 @@ class Adapter(PerFit):
             return partial(self._configured, model.predict)
 
     def _configured(self, predict: Callable[[Any], Floats], matrix: Any) -> Floats:
-        from sklearn import config_context
-
         with config_context(**self.config):
             return predict(matrix)
 
 
 def _is_classifier(model: Any) -> bool:
-    from sklearn.base import is_classifier
-
     tagged = hasattr(model, "__sklearn_tags__")
     return hasattr(model, "predict_proba") or (tagged and is_classifier(model))
 

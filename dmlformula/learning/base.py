@@ -80,13 +80,13 @@ class Job:
     slots: tuple[int, ...] = (0,)
     clusters: Ints | None = None
     written: frozenset[str] = frozenset()
-    moments: "CellMoments | None" = None
+    moments: CellMoments | None = None
     complaints: list[Complaint] = field(default_factory=list)
     members: list[Member] = field(default_factory=list)
     done: dict[Hashable, Any] = field(default_factory=dict)
 
     @classmethod
-    def on_all_rows(cls, targets: Floats, parts: Ints, **details: Any) -> "Job":
+    def on_all_rows(cls, targets: Floats, parts: Ints, **details: Any) -> Job:
         """A job for ``Learner.fit``, whose cross-validation leaves out each part in turn."""
         everything = np.ones((1, 1), dtype=bool)
         folds = Folds.from_blocks(np.zeros(len(parts), dtype=int), everything, everything, parts)
@@ -99,11 +99,11 @@ class Job:
         } | details
         return cls(targets, folds, **details)
 
-    def alone(self) -> "Job":
+    def alone(self) -> Job:
         """The first fold by itself, without the threads and the work of the fit in progress."""
         return dataclasses.replace(self, folds=self.folds.alone(0), workers=Workers(), done={})
 
-    def testing_only(self, fold: int) -> "Job":
+    def testing_only(self, fold: int) -> Job:
         """The job in which the other folds have no rows to predict."""
         return dataclasses.replace(self, folds=self.folds.testing_only(fold))
 
@@ -111,7 +111,7 @@ class Job:
         """A 32-bit seed for one fold and target; ``stream`` gives further independent ones."""
         return int(np.random.SeedSequence([self.seeds[target], fold, stream]).generate_state(1)[0])
 
-    def warn(self, learner: "Learner", fold: int, target: int, text: str) -> None:
+    def warn(self, learner: Learner, fold: int, target: int, text: str) -> None:
         """Report a fit that did not converge; the user sees the learner, nuisance and fold."""
         self.complaints.append(Complaint(learner.label, self.names[target], fold, text))
 

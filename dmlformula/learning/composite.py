@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy
+lazy from scipy.optimize import nnls
 
 from ..arrays import Floats, Mask
 from ..data.controls import Controls
@@ -237,7 +237,7 @@ class Stack(_Mixture):
         scaled = errors / (np.diag(errors).min() or np.diag(errors).max() or 1)
         scaled = scaled + 1e-9 * np.diag(1 + np.diag(scaled))
         system = np.vstack([np.linalg.cholesky(scaled).T, np.ones(count)])
-        weights = scipy.optimize.nnls(system, np.append(np.zeros(count), 1.0))[0]
+        weights = nnls(system, np.append(np.zeros(count), 1.0))[0]
         return weights / weights.sum()
 
 

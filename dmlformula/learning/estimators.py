@@ -13,6 +13,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from sklearn.base import clone
+lazy from sklearn.compose import make_column_transformer
+lazy from sklearn.preprocessing import FunctionTransformer
 
 from ..arrays import Floats, Ints
 from ..errors import LearnerError, quoted
@@ -23,8 +26,6 @@ _SHARED_GENERATOR = threading.Lock()
 
 def fresh_copy(estimator: Any) -> Any:
     """An unfitted copy that shares nothing with the user's estimator."""
-    from sklearn.base import clone
-
     return clone(estimator, safe=False)
 
 
@@ -159,8 +160,6 @@ def _has_weights(function: Any) -> bool:
 
 def hide_symbols(model: Any) -> None:
     """LightGBM and XGBoost refuse names such as ``g[T.b]``, which a pandas pipeline hands on."""
-    from sklearn.preprocessing import FunctionTransformer
-
     for part in list(parts(model)):
         steps = getattr(part, "steps", None)
         if steps and not picks_columns(steps[-1][1]):
@@ -180,8 +179,6 @@ def picks_columns(model: Any) -> list[Any]:
 
 def check_keeps_added(model: Any, names: list[str], written: frozenset[str]) -> None:
     """Refuse to drop the lags, means and the like that a model adds to the formula's controls."""
-    from sklearn.compose import make_column_transformer
-
     added = [name for name in names if name not in written]
     pickers = picks_columns(model)
     branches = [step for part in parts(model) for _, step in getattr(part, "transformer_list", ())]

@@ -42,13 +42,13 @@ class Folds:
     part: Ints
 
     @classmethod
-    def from_labels(cls, fold: Ints, part: Ints | None = None) -> "Folds":
+    def from_labels(cls, fold: Ints, part: Ints | None = None) -> Folds:
         """Predict each fold from all the others. Without ``part``, folds are the parts."""
         held_out = np.eye(int(fold.max()) + 1, dtype=bool)
         return cls.from_blocks(fold, ~held_out, held_out, fold if part is None else part)
 
     @classmethod
-    def from_blocks(cls, block: Ints, train: Mask, test: Mask, part: Ints) -> "Folds":
+    def from_blocks(cls, block: Ints, train: Mask, test: Mask, part: Ints) -> Folds:
         """Cut blocks of rows into cells by each row's part; the masks are (folds, blocks)."""
         n_parts = int(part.max()) + 1
         pair = block.astype(np.int64) * n_parts + part
@@ -91,16 +91,16 @@ class Folds:
         """The folds that have rows to predict."""
         return np.flatnonzero(self.test @ self.sizes).tolist()
 
-    def alone(self, fold: int) -> "Folds":
+    def alone(self, fold: int) -> Folds:
         """One of the folds by itself, on the same cells."""
         return Folds(self.cell, self.train[[fold]], self.test[[fold]], self.part)
 
-    def testing_only(self, fold: int) -> "Folds":
+    def testing_only(self, fold: int) -> Folds:
         """The same folds, of which the others have no rows to predict."""
         test = self.test & (np.arange(len(self)) == fold)[:, None]
         return Folds(self.cell, self.train, test, self.part)
 
-    def restrict(self, train: Mask | None, test: Mask | None = None) -> "Folds":
+    def restrict(self, train: Mask | None, test: Mask | None = None) -> Folds:
         """Learn only from some rows, and predict only some. ``None`` stands for all rows."""
         if train is None and test is None:
             return self
@@ -116,7 +116,7 @@ class Folds:
         )
 
     @cached_property
-    def inner(self) -> tuple["Folds", list[list[Validation]]]:
+    def inner(self) -> tuple[Folds, list[list[Validation]]]:
         """Cross-validation inside every training part, with no training set listed twice.
 
         The fit that leaves out folds j and k is validated on j for fold k, and on k for fold j,

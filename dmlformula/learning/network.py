@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from sklearn.neural_network import MLPClassifier, MLPRegressor
+lazy from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
 from ..arrays import Floats
 from ..errors import check_choice
@@ -48,9 +50,6 @@ class NeuralNet(PerFit):
         object.__setattr__(self, "hidden_layer_sizes", sizes)
 
     def fit_one(self, training: Training, job: Job, seed: int) -> Callable[[Any], Floats]:
-        from sklearn.neural_network import MLPClassifier, MLPRegressor
-        from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
-
         train, y, weights, _ = training
         scaler = StandardScaler if self.scaling == "standard" else MinMaxScaler
         inputs = (scaler if isinstance(train, np.ndarray) else MaxAbsScaler)().fit(train)

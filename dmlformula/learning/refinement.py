@@ -58,7 +58,7 @@ class Refined:
     def __init__(self, linear: LinearFit, controls: Ints, curve: Curve | None) -> None:
         self.linear, self.controls, self.curve = linear, controls, curve
 
-    def on(self, x: Controls) -> "Refined":
+    def on(self, x: Controls) -> Refined:
         """The same model on other rows."""
         return Refined(self.linear.on(x), self.controls, self.curve)
 

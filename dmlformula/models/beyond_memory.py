@@ -49,7 +49,7 @@ _MOST_ASSIGNED = 20
 class PartitionedFit:
     """A call whose data are partitions."""
 
-    model: "Model"
+    model: Model
     text: str
     formula: Formula
     partitions: Partitions

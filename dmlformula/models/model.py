@@ -19,8 +19,8 @@ from ..postestimation.diagnostics import fit_warnings
 from ..postestimation.transformed import Derived
 from ..results.results import Results, results_of
 from ..runtime.caller import warn_caller
-from .beyond_memory import PartitionedFit
 from .steps import call_of, design_of, learner_roles, record_of
+lazy from .beyond_memory import PartitionedFit
 
 CROSS_SECTION_CHECKS = (check_cells, small_arms)
 

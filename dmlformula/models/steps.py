@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from .model import Model
 
 
-def learner_roles(model: "Model", formula: Formula) -> tuple[str, ...]:
+def learner_roles(model: Model, formula: Formula) -> tuple[str, ...]:
     """The roles of a call, whose formula must have the parts that the model has."""
     if formula.instruments is None:
         if "instrument" in model.roles and "instrument" not in model.optional:
@@ -40,7 +40,7 @@ def learner_roles(model: "Model", formula: Formula) -> tuple[str, ...]:
 
 
 def call_of(
-    model: "Model", formula: Formula, data: Any, options: Options, learners: list[Learner]
+    model: Model, formula: Formula, data: Any, options: Options, learners: list[Learner]
 ) -> Call:
     """What the user passed that bears on the data."""
     if options.absorb is not None and not model.absorbs:
@@ -73,7 +73,7 @@ def call_of(
     )
 
 
-def design_of(model: "Model", call: Call, options: Options, learners: list[Learner]) -> Design:
+def design_of(model: Model, call: Call, options: Options, learners: list[Learner]) -> Design:
     """Read the data, check them, and give them the shape that the score works on."""
     design = build_design(call, model)
     removes = model.absorbs and not model.removes_effects
@@ -94,7 +94,7 @@ def _lost_clusters(design: Design) -> Iterator[str]:
             yield f"No row is used from {given - used:,} of the {given:,} clusters of `{name}`."
 
 
-def record_of(model: "Model", formula: str, run: Run, splits: list[Split], n_rows: int) -> Record:
+def record_of(model: Model, formula: str, run: Run, splits: list[Split], n_rows: int) -> Record:
     """What is known of some splits on so many rows."""
     design, options, account = run.design, run.options, run.design.account
     method, estimand, caveats = run.method(splits), model.estimand, list(account.caveats)

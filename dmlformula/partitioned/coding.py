@@ -35,7 +35,7 @@ class Coding:
     ranges: Mapping[str, tuple[float, float]]
 
     @classmethod
-    def of(cls, call: Call, sample: Design, mean_weight: float) -> "Coding":
+    def of(cls, call: Call, sample: Design, mean_weight: float) -> Coding:
         """That of a sample, once it is checked."""
         variables, none = sample.variables, np.arange(0)
         ranges = {

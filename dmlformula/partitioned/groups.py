@@ -32,7 +32,7 @@ class Groups:
     levels: dict[str, list[Any]]
 
     @classmethod
-    def of(cls, sample: Design, by: Any, scope: Mapping[str, Any]) -> "Groups":
+    def of(cls, sample: Design, by: Any, scope: Mapping[str, Any]) -> Groups:
         """Refuse what would not mean the same in every partition."""
         if not isinstance(by := as_formula(sample, by), str):
             raise OptionError(f"{_ONLY_CONTROLS}, and no array.")

@@ -69,7 +69,7 @@ class FoldRule:
     given: list[tuple[str, pd.Categorical]]
 
     @classmethod
-    def of(cls, sample: Design, options: Options) -> "FoldRule":
+    def of(cls, sample: Design, options: Options) -> FoldRule:
         """The rule for the data that some sample comes from."""
         if names := fold_columns(options.folds):
             labels = [(x, sample.source.column(x).labels(sample.rows)[:0]) for x in names]

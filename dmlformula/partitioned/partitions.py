@@ -8,8 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
+lazy from dask import delayed
+lazy from fsspec.core import get_fs_token_paths
+lazy from pyarrow import ArrowException, dataset, schema, types
 
 from ..errors import DataError, OptionError, quoted
 
@@ -42,15 +46,15 @@ class Partitions:
     lazy: Callable[[list[Any]], list[Any]]
 
     @classmethod
-    def of(cls, data: Any) -> "Partitions":
+    def of(cls, data: Any) -> Partitions:
         """Those of what the user passed. Of files, only the footers are read."""
         try:
-            import dask.dataframe
+            from dask.dataframe import DataFrame
         except ImportError:
             raise OptionError(
-                'Parquet files are read through dask: `pip install "dmlformula[dask]"`.'
+                'Parquet files are read through dask: `pip install "dask[dataframe,distributed]"`.'
             ) from None
-        if not isinstance(data, dask.dataframe.DataFrame):
+        if not isinstance(data, DataFrame):
             return _of_files(data)
         lengths = data.map_partitions(len).compute().tolist()
         names = [f"partition {k}" for k in range(len(lengths))]
@@ -69,8 +73,6 @@ class Partitions:
 
 @contextmanager
 def _reading(path: str) -> Iterator[None]:
-    from pyarrow import ArrowException
-
     try:
         yield
     except (ArrowException, OSError) as error:
@@ -81,9 +83,6 @@ def _reading(path: str) -> Iterator[None]:
 
 
 def _of_files(given: Any) -> Partitions:
-    from fsspec.core import get_fs_token_paths
-    from pyarrow import dataset, schema
-
     paths = [os.fspath(x) for x in (given if isinstance(given, list | tuple) else [given])]
     system, _, found = get_fs_token_paths(paths)
     if absent := [path for path in found if not system.exists(path)] or (not found and paths):
@@ -128,8 +127,6 @@ def _of_files(given: Any) -> Partitions:
 
 def _folder_keys(paths: list[str]) -> list[dict[str, Any]]:
     """The columns that folders such as ``year=2020`` stand for."""
-    from urllib.parse import unquote
-
     folders = (
         [unquote(x).split("=", 1) for x in path.split("/")[:-1] if "=" in x] for path in paths
     )
@@ -154,7 +151,6 @@ def _runs(row_groups: Sequence[Any]) -> Iterator[list[Any]]:
 
 def _kinds(schema: Any) -> dict[str, str | None]:
     """What each column holds, if anything. An index that pandas saved without a name is none."""
-    from pyarrow import types
 
     def kind(held: Any) -> str | None:
         held = held.value_type if types.is_dictionary(held) else held
@@ -187,8 +183,6 @@ class _Piece:
 def _delayed_pieces(
     pieces: list[_Piece], kinds: dict[str, dict[str, str | None]], columns: Sequence[str]
 ) -> list[Any]:
-    from dask import delayed
-
     for name in columns:
         held = {path: own.get(name, "no such column") for path, own in kinds.items()}
         counts = Counter(filter(None, held.values())).most_common()

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import pandas as pd
 from tqdm import tqdm
+lazy import dask
+lazy from distributed import as_completed, default_client
 
 from ..errors import DataError, DMLError
 from ..options import Options
@@ -17,7 +19,6 @@ from ..runtime.parallel import shows_progress, thread_count
 from ..runtime.threads import single_threaded
 from .partitions import Partitions
 
-R = TypeVar("R")
 _BRANCHES = 8
 
 
@@ -29,15 +30,13 @@ class Passes:
     columns: Sequence[Any]
     options: Options
 
-    def total(
+    def total[R](
         self, title: str, measure: Callable[[pd.DataFrame], R | None], add: Callable[[R, R], R]
     ) -> R:
         """Measure each partition, and add up all that is not None.
 
         The order of the additions is fixed, so no digit depends on which worker did what.
         """
-        import dask
-
         parcel = dask.delayed(cloudpickle.dumps((measure, add)), traverse=False)
         names, lengths = self.partitions.names, self.partitions.lengths
         frames, starts = self.partitions.lazy(list(self.columns)), accumulate(lengths, initial=0)
@@ -57,9 +56,6 @@ class Passes:
 
 
 def _computed(total: Any, each: list[Any], tick: Callable[[], Any], threads: int) -> Any:
-    import dask
-    from distributed import as_completed, default_client
-
     try:
         client = default_client()
     except ValueError:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,6 @@ from ..options import Options
 from ..runtime.workers import Workers
 from .coding import Coding
 from .keys import FoldRule
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -78,7 +76,7 @@ class Scorer:
             self.score(fit.design, fit)
         return fit.reached
 
-    def _fit(self, frame: pd.DataFrame) -> "_Replay | None":
+    def _fit(self, frame: pd.DataFrame) -> _Replay | None:
         if (design := self.coding.design(frame)) is None:
             return None
         learners = {k: with_known_values(x, design.values) for k, x in self.learners.items()}
@@ -106,7 +104,7 @@ class _Replay(CrossFit):
     wanted: int | None = None
     reached: tuple[Controls, Job] | None = None
 
-    def overall(self, figure: Callable[[], T]) -> T:
+    def overall[T](self, figure: Callable[[], T]) -> T:
         return next(self.figures)
 
     def show(self, request: Request, values: Floats) -> None:

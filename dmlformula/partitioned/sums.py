@@ -42,7 +42,7 @@ class GroupSums(NamedTuple):
     rows: Ints
     unusual: Ints
 
-    def plus(self, other: "GroupSums") -> "GroupSums":
+    def plus(self, other: GroupSums) -> GroupSums:
         """With those of further rows."""
         return GroupSums(
             *(
@@ -71,7 +71,7 @@ class Sums(NamedTuple):
     overlaps: list[Overlap]
     width: int
 
-    def plus(self, other: "Sums") -> "Sums":
+    def plus(self, other: Sums) -> Sums:
         """With those of further rows."""
         groups = other.groups | self.groups
         groups |= {k: x.plus(other.groups[k]) for k, x in self.groups.items() if k in other.groups}

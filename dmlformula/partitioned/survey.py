@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+lazy from dask.dataframe.dispatch import concat
 
 from ..arrays import Ints, Mask, spread_rows
 from ..data.factors import MOST_DUMMIES
@@ -45,8 +46,6 @@ class Survey(NamedTuple):
 
 def joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
     """Frames one above the other. Categories stay such, though each frame has its own."""
-    from dask.dataframe.dispatch import concat
-
     return concat([frame for frame in frames if len(frame)] or frames[:1], uniform=True)
 
 
@@ -75,7 +74,7 @@ def survey(passes: Passes, call: Call, size: int) -> Survey:
     """Survey all the rows, and draw about so many of them."""
     count = sum(passes.partitions.lengths)
     measure = partial(_surveyed, call, size / count, passes.options.seed)
-    found = passes.total("Sampling", measure, lambda a, b: Survey(*map(add, a, b)))
+    found = passes.total("Sampling", measure, lambda a, b: Survey(*map(add, a, b, strict=True)))
     check_missing(found.used, count, found.gaps, call.missing)
     return found
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,6 @@ from ..learning.simple import Known
 from .passes import Passes
 from .replay import Scorer, on_rows
 
-T = TypeVar("T")
 _MOST_COLUMNS = 1_000
 # Newton's error is the square of its last step, here a root mean square in the log odds.
 _MOST_STEPS, _SETTLED = 10, 1e-5
@@ -38,7 +37,7 @@ class Teaching(CrossFit):
         super().__init__(*arguments)
         self._passes, self._scorer, self._turn = passes, scorers[self.rep], threading.Lock()
 
-    def overall(self, figure: Callable[[], T]) -> T:
+    def overall[T](self, figure: Callable[[], T]) -> T:
         self._scorer.learned.figures.append(found := figure())
         return found
 
@@ -68,7 +67,9 @@ class Teaching(CrossFit):
             [f(rows) for f, rows in zip(predictors, held_out, strict=True)], [], complaints
         )
 
-    def _total(self, job: Job, position: int, measure: Callable[[Controls, Job], T], add: Any) -> T:
+    def _total[T](
+        self, job: Job, position: int, measure: Callable[[Controls, Job], T], add: Any
+    ) -> T:
         title = f"Learning {', '.join(job.names)}"
         return self._passes.total(title, partial(_measured, self._scorer, position, measure), add)
 
@@ -100,7 +101,7 @@ class Teaching(CrossFit):
         ]
 
 
-def _measured(
+def _measured[T](
     scorer: Scorer, position: int, measure: Callable[[Controls, Job], T], frame: pd.DataFrame
 ) -> T | None:
     found = scorer.job(frame, position)

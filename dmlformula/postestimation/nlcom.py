@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit
+lazy from statsmodels.tools.numdiff import approx_fprime
 
 from ..arrays import Floats
 from ..errors import OptionError, quoted
@@ -19,8 +20,6 @@ _SURE = 2.0
 
 def nonlinear(record: Record, given: Any) -> Record:
     """The record of some functions of the combined estimates."""
-    from statsmodels.tools.numdiff import approx_fprime
-
     if not isinstance(given, Mapping):
         given = {str(x): x for x in (given if isinstance(given, list | tuple) else [given])}
     if not given or not all(isinstance(text, str) for text in given.values()):

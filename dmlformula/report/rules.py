@@ -5,6 +5,7 @@ from typing import Any
 
 from ..estimation.record import Branch, Rule
 from .markup import Grid, formatter
+lazy from . import plots
 
 _LISTED_LEVELS = 4
 
@@ -57,8 +58,6 @@ def rule_grid(rule: Rule, se: float) -> Grid:
 
 def plot_rule(rule: Rule, ax: Any) -> Any:
     """The tree, from its root on the left to a box for each leaf on the right."""
-    from . import plots
-
     lines: list[tuple[int, float, float, str]] = []
     boxes: list[tuple[int, str, int]] = []
 

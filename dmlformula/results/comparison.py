@@ -8,6 +8,7 @@ import pandas as pd
 from ..report.markup import confidence
 from ..report.tables import Table, table
 from .results import Results
+lazy from ..report import plots
 
 
 class Comparison(Mapping[str, Results]):
@@ -70,8 +71,6 @@ class Comparison(Mapping[str, Results]):
 
     def plot(self, ax: Any = None, parameter: str | None = None, alpha: float = 0.05) -> Any:
         """One parameter's estimate and interval under each learner."""
-        from ..report import plots
-
         record = next(iter(self.values()))._record
         name = record.pick(parameter)[1]
         rows = self.summary_frame(alpha).xs(name, level="parameter").to_numpy()

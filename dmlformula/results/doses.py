@@ -21,6 +21,7 @@ from ..postestimation.curve import DISCRETE, curve_at
 from ..postestimation.transformed import Derived
 from ..report.markup import confidence
 from .results import Results
+lazy from ..report import plots
 
 
 class DoseResults(Results, kind="dose"):
@@ -78,8 +79,6 @@ class DoseResults(Results, kind="dose"):
 
     def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
         """The curve from the dose's 1st to its 99th percentile, with pointwise and joint bands."""
-        from ..report import plots
-
         line, band = (self.predict(None, alpha, joint) for joint in (False, True))
         line = line.assign(x=line.index, low=band["lower"], high=band["upper"])
         labels = self._range[0], f"Mean of {self._record.outcome}", confidence(alpha)

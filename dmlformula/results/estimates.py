@@ -1,10 +1,11 @@
 """The part of a result that needs no rows: estimates, intervals, tests and the summary."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+lazy from statsmodels.stats.multitest import multipletests
 
 from ..errors import OptionError, check_choice, quoted
 from ..estimation.record import Diagnostic, Record
@@ -12,9 +13,8 @@ from ..inference import hypotheses, intervals
 from ..inference.repetitions import centre
 from ..report.markup import Report
 from ..report.summary import summarise
-
-if TYPE_CHECKING:
-    from ..report.statsmodels_summary import Summary
+lazy from ..report.effects import plot_effects, plot_splits
+lazy from ..report.statsmodels_summary import Summary
 
 _ADJUSTMENTS = ("romano-wolf", "holm", "bonferroni", "sidak", "fdr_bh", "fdr_by")
 
@@ -162,8 +162,6 @@ class Estimates:
         if method == "romano-wolf":
             covariance = r.basis_of_test(len(r.names))[0]
             return self._series(intervals.romano_wolf(adjusted.to_numpy(), covariance, r.seed))
-        from statsmodels.stats.multitest import multipletests
-
         adjusted[adjusted.notna()] = multipletests(adjusted.dropna(), method=method)[1]
         return adjusted
 
@@ -214,7 +212,7 @@ class Estimates:
             }
         )
 
-    def summary(self, alpha: float = 0.05) -> "Summary":
+    def summary(self, alpha: float = 0.05) -> Summary:
         """What was estimated and how, the estimates, the quality of the nuisances, and warnings.
 
         Returns
@@ -222,8 +220,6 @@ class Estimates:
         statsmodels.iolib.summary.Summary
             With ``as_text``, ``as_html``, ``as_latex`` and ``as_markdown``.
         """
-        from ..report.statsmodels_summary import Summary
-
         return Summary(self._report(alpha))
 
     def _report(self, alpha: float = 0.05) -> Report:
@@ -234,14 +230,10 @@ class Estimates:
 
         Effects by quantile, period or event time are drawn along that axis, with both.
         """
-        from ..report.effects import plot_effects
-
         return plot_effects(self._record, ax, alpha, joint)
 
     def plot_splits(self, ax: Any = None, parameter: str | None = None, alpha: float = 0.05) -> Any:
         """One parameter's estimate in each split, against the combined one."""
-        from ..report.effects import plot_splits
-
         return plot_splits(self._record, ax, parameter, alpha)
 
     def __repr__(self) -> str:

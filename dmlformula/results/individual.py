@@ -23,6 +23,7 @@ from ..postestimation.transformed import Derived
 from ..report.individual import summarise_effects
 from ..report.markup import Report
 from .results import Results
+lazy from ..report import plots
 
 _SHARES = np.arange(5, 101) / 100
 _PLOTTED_TERMS, _PLOTTED_ROWS = 12, 5_000
@@ -43,8 +44,6 @@ class Rate(Results):
 
     def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
         """The curve, under which AUTOC is the area."""
-        from ..report import plots
-
         return plots.targeting(
             self.curve, f"Effect on {self._record.outcome}, above the average", ax
         )
@@ -145,8 +144,6 @@ class IndividualEffects:
 
     def plot(self, ax: Any = None, along: str | None = None) -> Any:
         """The most important terms or, ``along`` one column of ``by``, the held-out effects."""
-        from ..report import plots
-
         own = self._effects
         if along is None:
             return plots.shares(self.importance[:_PLOTTED_TERMS], "Share of importance", ax)

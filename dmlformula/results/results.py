@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,12 +29,11 @@ from ..runtime.caller import caller_scope, warn_caller
 from . import storage
 from .estimates import Estimates
 from .sensitivity import Sensitivity
+lazy from ..report import diagnostic_plots, plots
+lazy from .individual import IndividualEffects
+lazy from .policy import Policy
 
-if TYPE_CHECKING:
-    from .individual import IndividualEffects
-    from .policy import Policy
-
-_FAMILIES: dict[str, type["Results"]] = {}
+_FAMILIES: dict[str, type[Results]] = {}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,7 +112,7 @@ class Results(Estimates):
         values = np.full(design.n, np.nan) if resid is None else resid
         return design.on_index(values[:, None], ["resid"])["resid"]
 
-    def gate(self, by: Any) -> "Results":
+    def gate(self, by: Any) -> Results:
         """The effect within each group: from the fit's predictions, or under fixed effects a refit.
 
         Parameters
@@ -136,7 +135,7 @@ class Results(Estimates):
         groups = find_groups(run.design, by, caller_scope())
         return Results(*self._moderated(record, run, groups))
 
-    def cate(self, basis: str) -> "ConditionalResults":
+    def cate(self, basis: str) -> ConditionalResults:
         """The effect as a linear function of a formula's terms, with an intercept.
 
         Examples
@@ -154,7 +153,7 @@ class Results(Estimates):
 
     def iate(
         self, by: Any = None, learner: Any = "auto", parameter: str | None = None
-    ) -> "IndividualEffects":
+    ) -> IndividualEffects:
         """Each row's own effect, learned freely from some variables.
 
         Parameters
@@ -174,8 +173,6 @@ class Results(Estimates):
         >>> fit.iate().importance.index[0]
         'x1'
         """
-        from .individual import IndividualEffects
-
         run = self._rows("iate", own=True)
         check_model(self._record, run, "iate")
         position = treatment_of(run.design, parameter)
@@ -188,7 +185,7 @@ class Results(Estimates):
 
     def policy(
         self, by: Any = None, depth: int = 2, cost: Any = 0, budget: float | None = None
-    ) -> "Policy":
+    ) -> Policy:
         """The tree that assigns a discrete treatment so as to raise the mean outcome most.
 
         Parameters
@@ -210,15 +207,13 @@ class Results(Estimates):
         >>> list(fit.policy("x1 + x2", cost=0.5).value.params.index)
         ['over nobody', 'over everybody']
         """
-        from .policy import Policy
-
         run, options = (
             self._rows("policy", own=True),
             {"depth": depth, "cost": cost, "budget": budget},
         )
         return Policy(*learn_policy(self._record, run, by, caller_scope(), options))
 
-    def evaluate(self, rule: Any, cost: Any = 0) -> "Results":
+    def evaluate(self, rule: Any, cost: Any = 0) -> Results:
         """The gain from a rule that was fixed beforehand, over treating nobody and everybody.
 
         Parameters
@@ -299,21 +294,17 @@ class Results(Estimates):
 
     def plot_overlap(self, ax: Any = None, parameter: str | None = None) -> Any:
         """The propensities by arm, beside the controls' balance before and after weighting."""
-        from ..report import diagnostic_plots
-
         return diagnostic_plots.plot_overlap(
             self._rows("plot_overlap", own=True), self._record, parameter, ax
         )
 
     def plot_residuals(self, ax: Any = None, parameter: str | None = None) -> Any:
         """The outcome's residual against a treatment's, as means in bins with the fitted line."""
-        from ..report import diagnostic_plots
-
         return diagnostic_plots.plot_residuals(
             self._rows("plot_residuals", own=True), self._record, parameter, ax
         )
 
-    def nlcom(self, functions: Any) -> "Results":
+    def nlcom(self, functions: Any) -> Results:
         """Smooth functions of the parameters, with standard errors by the delta method.
 
         Parameters
@@ -406,8 +397,6 @@ class ConditionalResults(Results, kind="curve"):
         most frequent value. Without a numeric variable, or after ``load``, the coefficients are
         plotted.
         """
-        from ..report import plots
-
         if self._curve is None or not (numeric := self._curve.numeric):
             return super().plot(ax, alpha, joint)
         lines, label = self._curve.lines(numeric[0], alpha), f"Effect on {self._record.outcome}"

@@ -12,6 +12,7 @@ from ..estimation.record import Record
 from ..inference.confounding import Bias, bias_factor
 from ..report.head import estimand_line
 from ..report.markup import Grid, Report, confidence, formatter
+lazy from ..report import plots
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,8 +140,6 @@ class Sensitivity:
 
     def plot(self, ax: Any = None, parameter: str | None = None, limit: bool = False) -> Any:
         """Contours of the bound nearer the null, or with ``limit`` of its confidence limit."""
-        from ..report import plots
-
         name = self._record.pick(parameter)[1]
         bias, marks = self._biases[name], {"Scenario": (self.cf_d, self.cf_y)}
         value = bias.robustness_value(self.null, self.rho, limit)

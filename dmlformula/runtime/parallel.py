@@ -6,24 +6,22 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import joblib
 import numpy as np
 from joblib.parallel import SequentialBackend, get_active_backend
-from tqdm import tqdm
+lazy from tqdm import tqdm
 
 from .threads import one_thread, single_threaded
 from .workers import Workers
-
-R = TypeVar("R")
 
 PROGRESS_AFTER = 2.0
 ATTEMPTS = 4
 
 
-def map_splits(
+def map_splits[R](
     task: Callable[[int, Workers], R],
     n_rep: int,
     n_jobs: int | None,
@@ -86,7 +84,9 @@ def on_threads(n_jobs: int | None, tick: Callable[[], Any] | None = None) -> Ite
         yield workers
 
 
-def _on_backend(task: Callable[[int, Workers], R], n_rep: int, n_jobs: int | None) -> Iterator[R]:
+def _on_backend[R](
+    task: Callable[[int, Workers], R], n_rep: int, n_jobs: int | None
+) -> Iterator[R]:
     """The result of each split, or of each fold, in turn, from joblib's active backend."""
     # dask sends a top-level array to a worker once, but anything else with every task.
     parcel = np.frombuffer(cloudpickle.dumps(task), dtype=np.uint8)

@@ -6,17 +6,14 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Any
 
 
 class _Stopped(BaseException):
     """Unwinds a thread whose work is no longer wanted."""
 
 
-_POOL: ContextVar["Workers | None"] = ContextVar("pool", default=None)
+_POOL: ContextVar[Workers | None] = ContextVar("pool", default=None)
 # Seconds to wait for a thread after Ctrl-C. One inside another library's learner ends with its fit.
 _PATIENCE = 1.0
 
@@ -27,7 +24,7 @@ def stop_if_cancelled() -> None:
         raise _Stopped
 
 
-def current_workers() -> "Workers":
+def current_workers() -> Workers:
     """The threads of the fit that is running, or else the caller's alone."""
     return _POOL.get() or Workers()
 
@@ -72,7 +69,7 @@ class Workers:
     def __reduce__(self) -> tuple[Any, ...]:
         return Workers, ()
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> Workers:
         self._threads = [
             threading.Thread(target=self._serve, name="dmlformula", daemon=True)
             for _ in range(self.n_jobs - 1)
@@ -89,7 +86,7 @@ class Workers:
             if thread.is_alive():
                 thread.join(_PATIENCE)
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Apply a function to each item and return the results in order.
 
         If tasks fail, the error of the first one is raised, as it would be with one job. Tasks
@@ -110,7 +107,7 @@ class Workers:
             raise batch.errors[min(batch.errors)]
         return [batch.results[position] for position in range(len(items))]
 
-    def _call(self, function: Callable[[T], R], item: T) -> R:
+    def _call[T, R](self, function: Callable[[T], R], item: T) -> R:
         stop_if_cancelled()
         result = function(item)
         if self._tick is not None:

@@ -118,7 +118,7 @@ def _surprise(values: Floats) -> float:
 
 def _marks_few(control: Floats) -> bool:
     counts = np.unique(control, return_counts=True)[1]
-    return len(counts) == 2 and counts.min() <= _ONE_UNIT * len(control)
+    return len(counts) == 2 and bool(counts.min() <= _ONE_UNIT * len(control))
 
 
 def _copy(control: str, role: str, name: str) -> IdentificationError:

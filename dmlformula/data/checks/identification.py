@@ -6,7 +6,7 @@ proves that the relation does not hold.
 
 import numpy as np
 from scipy.sparse import csc_array, hstack
-from scipy.sparse.linalg import lsmr
+lazy from scipy.sparse.linalg import lsmr
 
 from ...arrays import Floats, spread_rows, standardised
 from ...errors import DataError, DMLWarning, IdentificationError, quoted

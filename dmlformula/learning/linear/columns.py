@@ -120,7 +120,7 @@ class Columns:
     sparse_positions: Ints
 
     @classmethod
-    def of(cls, x: Controls) -> "Columns":
+    def of(cls, x: Controls) -> Columns:
         """The controls as they stand."""
         values = np.ascontiguousarray(x.dense.T, dtype=float).view()
         # Always read-only, so that the kernels are compiled for one type of array.
@@ -130,7 +130,7 @@ class Columns:
         sparse = None if x.shape[1] == p else csc_array(x.sparse, dtype=float)
         return cls(values, terms, np.zeros((p, 3)), sparse, np.arange(x.shape[1] - p))
 
-    def on(self, x: Controls) -> "Columns":
+    def on(self, x: Controls) -> Columns:
         """The same columns of other rows."""
         new = Columns.of(x)
         sparse = (
@@ -155,7 +155,7 @@ class Columns:
         """The number of columns."""
         return self.n_dense + (0 if self.sparse is None else self.sparse.shape[1])
 
-    def only(self, chosen: Ints) -> "Columns":
+    def only(self, chosen: Ints) -> Columns:
         """Some of the columns, given in ascending order."""
         if len(chosen) == self.width:
             return self
@@ -165,7 +165,7 @@ class Columns:
         terms, positions = self.terms[chosen[:split]], self.sparse_positions[rest]
         return Columns(self.values, terms, self.units, sparse, positions)
 
-    def with_products(self, pairs: Ints) -> "Columns":
+    def with_products(self, pairs: Ints) -> Columns:
         """These columns with some products after the dense ones."""
         return replace(self, terms=np.concatenate([self.terms, pairs]))
 

@@ -64,7 +64,7 @@ class LevelMoments:
         border = sum(_about(part, moments) for part in parts)
         return Sums(moments, sum(part.gram for part in parts), np.asarray(border))
 
-    def fit(self, cells: Mask) -> "LevelFit":
+    def fit(self, cells: Mask) -> LevelFit:
         """Regress every dense column and target on the sparse columns."""
         sums = self.pool(cells)
         gram = csr_array(sums.gram + self._ridge)

@@ -38,7 +38,7 @@ class LinearFit:
     complaint: str = ""
 
     @classmethod
-    def constant(cls, columns: Columns, value: float) -> "LinearFit":
+    def constant(cls, columns: Columns, value: float) -> LinearFit:
         """The model of a target that does not vary."""
         return cls(columns, value, np.zeros(columns.width), np.zeros(columns.width))
 
@@ -46,7 +46,7 @@ class LinearFit:
         """Predict some rows."""
         return self.link(self.index(rows))
 
-    def on(self, x: Controls) -> "LinearFit":
+    def on(self, x: Controls) -> LinearFit:
         """The same model on other rows."""
         return replace(self, columns=self.columns.on(x))
 
@@ -80,7 +80,7 @@ class LinearFit:
         size = np.abs(self.coef[used]) * self.columns.only(used).gather(rows).std(axis=1)
         return self.columns.terms[used[np.argsort(-size)[:most]]]
 
-    def without(self, controls: Ints) -> "LinearFit":
+    def without(self, controls: Ints) -> LinearFit:
         """The model less the terms that are made of some dense controls alone."""
         first, second = self.columns.terms.T
         inside = np.isin(first, controls) & (np.isin(second, controls) | (second <= PLAIN))

@@ -31,7 +31,7 @@ class Moments(NamedTuple):
     low: Floats
     high: Floats
 
-    def gap(self, other: "Moments | Standardised") -> Floats:
+    def gap(self, other: Moments | Standardised) -> Floats:
         """This mean less another, without the rounding of a distant origin."""
         return (self.origin - other.origin) + (self.offset - other.offset)
 
@@ -63,7 +63,7 @@ class CellMoments(NamedTuple):
     cells: Mapping[int, Moments]
 
     @classmethod
-    def of(cls, columns: Columns, job: Job, needed: Mask) -> "CellMoments":
+    def of(cls, columns: Columns, job: Job, needed: Mask) -> CellMoments:
         """Measure some cells."""
         folds = job.folds
         cells = np.flatnonzero(needed & (folds.sizes > 0)).tolist()
@@ -77,7 +77,7 @@ class CellMoments(NamedTuple):
         """The moments of a set of cells."""
         return pooled([own for cell, own in self.cells.items() if cells[cell]])
 
-    def plus(self, other: "CellMoments") -> "CellMoments":
+    def plus(self, other: CellMoments) -> CellMoments:
         """With those of further rows."""
         both = self.cells, other.cells
         every = sorted({*self.cells, *other.cells})

@@ -182,7 +182,7 @@ class RowPath(Path):
         out = np.empty((len(held_out), len(l1), len(blends)))
         ys = [self._y[held.rows] for held in held_out]
         ys = [2 * y - 1 if fit.logistic else y - fit.mean for y in ys]
-        for step, penalty in enumerate(map(Penalty, l1, l2)):
+        for step, penalty in enumerate(map(Penalty, l1, l2, strict=True)):
             fit.solve(penalty, self._loadings, exact=False)
             relief = fit.sample.index(fit.refit() - fit.coef) if len(blends) > 1 else None
             for (rows, weights), y, loss in zip(held_out, ys, out, strict=True):

@@ -26,7 +26,7 @@ class Scaled(Columns):
     many_valued: Mask
 
     @classmethod
-    def measure(cls, columns: Columns, workers: Workers) -> "Scaled":
+    def measure(cls, columns: Columns, workers: Workers) -> Scaled:
         """Standardise each control, and limit the pull that a wild value has on a product."""
 
         def describe(x: Floats) -> list[float]:

@@ -8,6 +8,7 @@ alone how far down the lattice to look.
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -99,7 +100,7 @@ def _chunks(count: int, rows: int, pace: Pace) -> Iterator[slice]:
     """Cut the lattice; the first piece reaches to about where noise begins to be selected."""
     first = max(int(np.log(2 / np.sqrt(rows)) / np.log(pace.ratio)), pace.patience) + 1
     edges = [0, *range(first, count, pace.patience), count]
-    return map(slice, edges, edges[1:])
+    return starmap(slice, pairwise(edges))
 
 
 def _groups(job: Job, most: int) -> Iterator[list[int]]:

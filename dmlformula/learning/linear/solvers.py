@@ -62,20 +62,20 @@ class Spectrum(Quadratic):
         self.values, self.vectors = values, vectors
 
     @classmethod
-    def of_gram(cls, gram: Floats) -> "Spectrum":
+    def of_gram(cls, gram: Floats) -> Spectrum:
         """Decompose cross-products."""
         values, vectors = np.linalg.eigh(gram)
         return cls(np.maximum(values, 0.0), vectors)
 
     @classmethod
-    def of_wide(cls, factor: Floats) -> "Spectrum":
+    def of_wide(cls, factor: Floats) -> Spectrum:
         """Decompose F′F through the smaller FF′. Small eigenvalues are fit only for a ridge."""
         values, vectors = np.linalg.eigh(factor @ factor.T)
         kept = values > _RANK * values[-1]
         return cls(values[kept], factor.T @ (vectors[:, kept] / np.sqrt(values[kept])))
 
     @classmethod
-    def of_factor(cls, factor: Floats, rounding: Floats) -> "Spectrum":
+    def of_factor(cls, factor: Floats, rounding: Floats) -> Spectrum:
         """Decompose F′F without forming it, leaving out the directions that are only rounding.
 
         ``rounding`` is the error in each column's values, which is large for a distant column.

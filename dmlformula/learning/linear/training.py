@@ -42,7 +42,7 @@ class TrainingRows:
         self.inverse = inverse_spread(variance, self.centre)
         self.varying = np.flatnonzero(self.inverse)
 
-    def only(self, chosen: Ints) -> "TrainingRows":
+    def only(self, chosen: Ints) -> TrainingRows:
         """The same rows with some of the columns, given in ascending order."""
         part = copy(self)
         part.columns = self.columns.only(chosen)

@@ -37,7 +37,7 @@ class Bumps(NamedTuple):
     whitening: Floats
 
     @classmethod
-    def among(cls, z: Floats, directions: Floats, most: int) -> "Bumps":
+    def among(cls, z: Floats, directions: Floats, most: int) -> Bumps:
         """Choose as centres, one by one, the rows that those before represent worst."""
         points = z[: 3 * most] @ directions
         # Central rows go first, which also settles the tie for the first centre.

@@ -21,7 +21,7 @@ class Rows(NamedTuple):
     offset: Floats
     log_odds: Floats | None
 
-    def first(self, count: int) -> "Rows":
+    def first(self, count: int) -> Rows:
         """Some of the rows."""
         z, y, weights, offset = (values[:count] for values in self[:4])
         return Rows(z, y, weights, offset, None if self.log_odds is None else self.log_odds[:count])

@@ -118,7 +118,7 @@ def codes_of(values: Floats, edges: Floats) -> Ints:
 def _search(values: Floats, edges: Floats, codes: Ints) -> None:
     """A bisection without branches, which on unsorted values is ten times as fast as numpy's."""
     for i in range(len(values)):
-        value, code = values[i], 0
+        value, code = values[i], np.int64(0)
         for bit in range(7, -1, -1):
             code += np.int64(edges[np.uint64(code + (1 << bit) - 1)] < value) << bit
         codes[i] = code

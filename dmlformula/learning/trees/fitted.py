@@ -24,7 +24,7 @@ class KeptTree(NamedTuple):
     values: Floats
 
     @classmethod
-    def blank(cls, nodes: int) -> "KeptTree":
+    def blank(cls, nodes: int) -> KeptTree:
         """Room for some nodes. Given none, a kernel keeps nothing."""
         return cls(np.zeros((nodes, _FIELDS), dtype=np.int64), np.zeros(nodes))
 
@@ -51,7 +51,9 @@ def _add_leaves(tree: KeptTree, codes: Ints, at: Ints, sums: Floats) -> None:
                 node, row = np.uint64(at[i]), np.uint64(first + i)
                 left = splits[node, LEFT_CHILD]
                 code = np.int64(codes[row, np.uint64(splits[node, COLUMN])])
-                child = left + 1 - ((splits[node, np.uint64(_SIDES + (code >> 6))] >> (code & 63)) & 1)
+                child = (
+                    left + 1 - ((splits[node, np.uint64(_SIDES + (code >> 6))] >> (code & 63)) & 1)
+                )
                 at[i] += (child - at[i]) * (left > 0)
                 going |= left
         for i in range(count):
@@ -83,12 +85,12 @@ class Binning(NamedTuple):
     bundles: list[list[Level]]
 
     @classmethod
-    def of(cls, bins: Bins, x: Controls) -> "Binning":
+    def of(cls, bins: Bins, x: Controls) -> Binning:
         """Find the edges between the bins of some controls."""
         edges = [edges_of(x.dense[:, j], bins.codes[:, k]) for k, j in enumerate(bins.controls)]
         return cls(bins.controls, edges, bins.bundles)
 
-    def with_edges(self, moved: list[Edge]) -> "Binning":
+    def with_edges(self, moved: list[Edge]) -> Binning:
         """The binning of a fit that moved some edges to jumps in its target."""
         edges = [column.copy() for column in self.edges]
         for column, code, value in moved:

@@ -60,7 +60,7 @@ class BinnedRows:
     moved: list[Edge]
 
     @classmethod
-    def of(cls, bins: Bins, job: Job, target: int, train: Ints, test: Ints) -> "BinnedRows":
+    def of(cls, bins: Bins, job: Job, target: int, train: Ints, test: Ints) -> BinnedRows:
         """Gather the rows of one fit. No target outside ``train`` is read."""
         if len(train) + len(test) > COUNT_MASK:
             raise LearnerError(f"The tree learners take at most {COUNT_MASK:,} rows.")

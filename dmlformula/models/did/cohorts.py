@@ -133,8 +133,8 @@ def _notes(
     if uneven(layout.periods):
         yield "The periods are unevenly spaced; event time counts periods of the data."
     if (early := (cohort >= 0) & (cohort <= layout.anticipation)).any():
-        count = panel.design.units(panel.design.count_units(early))
-        yield f"Left out, having no base period: {count} ({unread[early].sum():,} rows)."
+        units = panel.design.units(panel.design.count_units(early))
+        yield f"Left out, having no base period: {units} ({unread[early].sum():,} rows)."
     if (unknown := cohort < 0).any():
         yield (
             f"{unknown.sum():,} units ({unread[unknown].sum():,} rows) are absent just before they "

@@ -32,7 +32,7 @@ class DiDResults(_WithPretrends, kind="cells"):
 
     def aggregate(
         self, by: str = "event", window: Any = None, balanced: bool = False
-    ) -> "AggregateResults":
+    ) -> AggregateResults:
         """Average the group-time effects of ``did``, weighting each cohort by its size.
 
         Parameters

@@ -38,7 +38,7 @@ def _shares(design: Design, cell: Cell, known: dict[int, tuple[float, float]]) -
         if id(rows) not in known:
             a = np.bincount(unit[rows], None if design.weights is None else design.weights[rows])
             a = a / a.sum()
-            known[id(rows)] = a @ a, 2 * (a * a) @ a - (a @ a) ** 2
+            known[id(rows)] = float(a @ a), float(2 * (a * a) @ a - (a @ a) ** 2)
         return known[id(rows)]
 
     own, hidden = np.array([sums(group.rows) for group in cell.own_groups]).T

@@ -95,6 +95,6 @@ def _rdrobust() -> Any:
     except ImportError:
         raise OptionError(
             "`rdd` takes its bandwidths and errors from the package rdrobust. Install it with "
-            '`pip install "dmlformula[rdd]"`.'
+            "`pip install rdrobust`, or with the extra `[rdd]`."
         ) from None
     return rdrobust

@@ -6,6 +6,7 @@ import pandas as pd
 
 from ...errors import OptionError
 from ...results.results import Results
+lazy from ...report import plots
 
 
 class RDResults(Results, kind="discontinuity"):
@@ -33,8 +34,6 @@ class RDResults(Results, kind="discontinuity"):
 
     def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
         """The outcome's means in bins of the score, and the local fits, without the adjustment."""
-        from ...report import plots
-
         found = self._found
         labels = found.score, self._record.outcome
         return plots.discontinuity(found.bins, found.lines, found.cutoff, *labels, ax)

@@ -196,7 +196,7 @@ def rdd(
     """Estimate the effect at a cutoff of a score, with a learned adjustment for the controls.
 
     The estimate is rdrobust's, corrected for bias and with its robust standard error. That
-    package is an extra: ``pip install "dmlformula[rdd]"``.
+    package is an extra: ``pip install rdrobust``.
 
     Parameters
     ----------

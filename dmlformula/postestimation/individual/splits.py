@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from ...runtime.workers import Workers
 from ..transformed import Derived, transformed
 from .scores import Scores
 
-T = TypeVar("T")
 MODELS = ("plr", "irm", "pliv", "iivm")
 
 
@@ -64,7 +63,7 @@ def scores_of(run: Run, estimate: Estimate, fit: CrossFit) -> list[Scores]:
     return [Scores(estimate, fit, j, folds) for j in range(len(run.design.treatments))]
 
 
-def on_each_split(run: Run, task: Callable[[list[Scores]], T]) -> list[T]:
+def on_each_split[T](run: Run, task: Callable[[list[Scores]], T]) -> list[T]:
     """Apply a function to the scores of each split."""
 
     def one(rep: int, workers: Workers) -> T:

@@ -118,7 +118,7 @@ def level_values(levels: Sequence[str]) -> list[Any]:
     """The arms' levels as the numbers or truth values that they spell, if all do."""
     try:
         values = [ast.literal_eval(level) for level in levels]
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return list(levels)
     spelled = all(
         isinstance(x, int | float) and str(x) == text
