@@ -1,7 +1,8 @@
 """Time `did` against its peers, and `lp` against separate fits: python benchmarks/event_studies.py
 
 Name `linear`, `default` or `lp` to run fewer. R's did needs `Rscript` on the path, and times
-itself without reading the data. Run nothing else meanwhile.
+itself without reading the data. diff-diff is no part of the extra `bench`, as installing it takes a
+Rust compiler. Run nothing else meanwhile.
 """
 
 import subprocess

@@ -14,9 +14,9 @@ from ..data.design import Design
 from ..data.parts import Arms
 from ..errors import DataError, DMLWarning, IdentificationError, LearnerError, quoted
 from ..fixed_effects.checks import check_overlap
+from ..learning.apart import fit_folds_apart, send_folds
 from ..learning.base import Job, Learner, Member, Predicted, Predictor, not_probabilities, predict
-from ..learning.by_fold import spread_folds
-from ..learning.default import Default
+from ..learning.default import MANY_ROWS, Default
 from ..learning.folds import Folds
 from ..learning.registry import bind, has_known, walk
 from ..options import Options
@@ -332,8 +332,12 @@ class CrossFit:
         return rows, weights
 
     def _predict(self, learner: Learner, x: Controls, job: Job, columns: list[Target]) -> Predicted:
+        request = columns[0].request
+        whole = request.within is None and request.arms is None and request.by_fold is None
+        if isinstance(learner, Default) and x.shape[0] > MANY_ROWS and whole and len(job.folds) > 1:
+            return fit_folds_apart(learner, x, job)[1]
         if self.pool.remote is not None:
-            spread_folds(learner, x, job, self.pool.remote)
+            send_folds(learner, x, job, self.pool.remote)
         return predict(learner, x, job)
 
     def _learn(self, columns: list[Target]) -> None:
@@ -371,7 +375,7 @@ class CrossFit:
             predicted = self._predict(learner, x, job, columns)
             if (
                 isinstance(learner, Default)
-                and self.has_all_rows
+                and predicted.spreads is None
                 and only is None
                 and job.folds.tested()
             ):
@@ -386,7 +390,10 @@ class CrossFit:
             _check_probabilities(learner, columns, values, rows)
             np.clip(values, 0.0, 1.0, out=values)
         values.flags.writeable = False
-        for column, target, fitted, own in zip(columns, targets.T, values.T, terms, strict=True):
+        spreads = np.zeros(len(columns)) if passes[0].spreads is None else passes[0].spreads
+        for column, target, fitted, own, spread in zip(
+            columns, targets.T, values.T, terms, spreads, strict=True
+        ):
             by_arm = None if request.arms is None else fitted.reshape(copies, -1).T
             fitted = fitted if by_arm is None else by_arm[np.arange(design.n), request.arms]
             self.store.nuisances[column.position, column.name] = Nuisance(
@@ -403,6 +410,7 @@ class CrossFit:
                 request.view,
                 by_arm,
                 own,
+                spread,
             )
 
     def _job(

@@ -99,3 +99,5 @@ class Nuisance(NamedTuple):
     """``(n, arms)``, from a model of all arms; ``values`` holds each row's own."""
     terms: Predictor | None = None
     """From the controls in that view to the terms that the default learner used."""
+    spread: float = 0.0
+    """The variance of a prediction between the folds' models, where that was measured."""

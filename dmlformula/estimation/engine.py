@@ -34,6 +34,7 @@ from ..runtime.workers import Workers
 from .estimate import Estimate
 from .instruments import examine
 from .record import Clipping, Method
+from .remaining_bias import allowance
 from .residual_checks import missed_levels
 from .solvers import with_rare_events
 from .uncertainty import covariance_of, dependence_of, inflation_of, noise_of
@@ -42,6 +43,7 @@ Score = Callable[[Design, CrossFit], Estimate]
 
 ROW_BUDGET = 256 * 2**20
 """Bytes of predictions that a result keeps. Later splits are refitted from the seed on demand."""
+_NOTED = 1.05
 
 
 class Answer(NamedTuple):
@@ -74,6 +76,23 @@ class Split(NamedTuple):
     joint: Joint | None
     noise: Noise | None
     details: Mapping[str, Any] | None
+    allowance: Floats
+    """For the learners' errors. ``allowed`` adds it to the covariance."""
+
+    def allowed(self) -> Split:
+        """The split with its allowance in the covariance, and in the weak-instrument set."""
+        if not self.allowance.any():
+            return self
+        covariance, instruments = self.covariance + self.allowance, self.instruments
+        raised = np.diag(covariance) / np.maximum(np.diag(self.covariance), 1e-300)
+        if instruments is not None:
+            instruments = replace(instruments, covariance=instruments.covariance * raised[0])
+        note = (
+            "With so many rows, the learners' errors matter beside the sampling noise. Allowing "
+            f"for them makes the standard errors up to {raised.max() ** 0.5:.1f} times as large."
+        )
+        notes = [*self.notes, note] if raised.max() > _NOTED**2 else self.notes
+        return self._replace(covariance=covariance, instruments=instruments, notes=notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,7 +224,7 @@ class Run:
         if estimate.joint is not None:
             sandwich = dependence.covariance(estimate.influence) + estimate.added_covariance
             joint = Joint(sandwich + estimate.joint.change, estimate.joint.noise)
-        return Split(
+        split = Split(
             estimate.names,
             estimate.params,
             covariance + estimate.added_covariance,
@@ -222,7 +241,11 @@ class Run:
             joint,
             noise[0] if noise else None,
             estimate.details,
+            allowance(
+                estimate.influence, [n for n in fit.nuisances if n.name not in fit.negligible]
+            ),
         )
+        return split.allowed() if fit.has_all_rows else split
 
     def estimates(self, splits: Sequence[Split]) -> dict[str, Any]:
         """The fields of a ``Record`` that hold the splits' estimates."""

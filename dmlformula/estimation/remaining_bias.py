@@ -1,8 +1,11 @@
-"""The confounding that two residuals still share among some regressors."""
+"""The bias that learners leave: found among some regressors, or allowed for in the error."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..arrays import Floats
+from ..crossfit.requests import Nuisance
 from .span import Span
 
 
@@ -33,3 +36,22 @@ def _paired(first: Floats, second: Floats) -> float:
     if first.shape[1] > len(first):
         return float(np.sum((first @ second.T) ** 2))
     return float(np.sum((first.T @ first) * (second.T @ second)))
+
+
+def allowance(influence: Floats, nuisances: Sequence[Nuisance]) -> Floats:
+    """What to add to a covariance for the bias that the learners' errors may leave.
+
+    A learner's error stops falling once it has all the rows that it can use, while the standard
+    error goes on falling. The bias is at most the product of two nuisances' errors, each over its
+    noise, times the influence's standard deviation. The errors are taken to be the spreads between
+    the folds' models, and that bound to be one standard deviation of the bias.
+    """
+    shares = {True: 0.0, False: 0.0}
+    for own in (nuisance for nuisance in nuisances if nuisance.spread and nuisance.mse):
+        side = own.role == "outcome"
+        shares[side] = max(shares[side], own.spread / own.mse)
+    if not (product := shares[True] * shares[False]):
+        return np.zeros((influence.shape[1], influence.shape[1]))
+    # A group's effect has the influence of its own rows alone.
+    scaled = influence * np.sqrt(np.count_nonzero(influence, axis=0)) / len(influence)
+    return product * scaled.T @ scaled

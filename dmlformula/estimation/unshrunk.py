@@ -17,10 +17,11 @@ from ..crossfit.requests import Nuisance
 from ..data.controls import Controls
 from ..data.design import ONCE, Design
 from ..errors import DMLWarning, LearnerWarning
+from ..learning.default import MANY_ROWS
 from .remaining_bias import bias_among
 from .span import Span
 
-MOST_ROWS = 100_000
+MOST_ROWS = MANY_ROWS
 """Shrinking k terms biases an estimate by under k/√n standard errors. With more rows than this,
 that is not worth the memory of the regression."""
 # The shares of the information that may go to the controls as they stand, to the learners' terms,

@@ -5,6 +5,7 @@ import builtins
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..arrays import Floats, Ints, Mask
 from ..errors import DataError, DMLError, FormulaError, quoted, suggest
 from ..frames.columns import Column, Rows, check_finite, date_error
 from ..frames.source import Source
+from ..runtime.workers import for_columns
 from .lags import NAMES as LAGS
 from .lags import Lags
 from .parser import parse_python
@@ -369,8 +371,9 @@ def missing_rows(columns: list[Column]) -> dict[str, Mask]:
 def present_rows(n_rows: int, columns: list[Column]) -> Mask:
     """The rows in which none of some columns is missing."""
     present = np.ones(n_rows, dtype=bool)
-    for gaps in missing_rows(columns).values():
-        present &= ~gaps
+    for gaps in for_columns(attrgetter("missing"), columns, n_rows):
+        if gaps is not None:
+            present &= ~gaps
     return present
 
 

@@ -20,6 +20,7 @@ from ..arrays import Floats
 from ..errors import DataError
 from ..frames.columns import check_finite
 from ..limits import MAX_COLUMNS, check_size
+from ..runtime.workers import for_columns
 from .expressions import Categories, Value
 from .parser import Term
 
@@ -68,18 +69,17 @@ def build_matrix(
             f"{n_rows:,} rows, which is too large for the memory that is free."
         ) from None
     names: list[str] = []
+    products = []
     for term in narrow:
         if term in spans:
             span = spans[term]
             dense[:, len(names) : len(names) + len(span)] = coded[:, span].toarray(order="F")
             names += [coded_names[j] for j in span]
             continue
-        for name, (first, *others) in numeric_columns(term, values):
-            column = dense[:, len(names)]
-            column[:] = first
-            for other in others:
-                column *= other
+        for name, factors in numeric_columns(term, values):
+            products.append((dense[:, len(names)], factors))
             names.append(name)
+    for_columns(_multiply, products, n_rows)
     owners = [term for term in sorted(terms, key=wide.__contains__) for _ in range(widths[term])]
     for name, term, column in zip(names, owners, dense.T, strict=False):
         if len(term) > 1:
@@ -87,6 +87,13 @@ def build_matrix(
     kept = [j for term in terms if term in wide for j in spans[term]]
     names += [coded_names[j] for j in kept]
     return Matrix(dense, coded[:, kept] if kept else None, names, owners)
+
+
+def _multiply(product: tuple[Floats, list[Floats]]) -> None:
+    column, (first, *others) = product
+    column[:] = first
+    for other in others:
+        column *= other
 
 
 def _shape(term: Term, values: Mapping[str, Value]) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -191,10 +192,18 @@ class Source:
         name = self.names[position]
         if not isinstance(self._frame, pd.DataFrame):
             return _foreign_column(name, nw.from_native(self._frame, eager_only=True)[:, position])
+        if self._table is not None:
+            return Column(name, self._table[:, position])
         # By label is several times the quicker, but needs labels that tell columns apart.
         if self._frame.columns.is_unique and isinstance(self._headers[position], str):
             return Column(name, self._frame[self._headers[position]])
         return Column(name, self._frame.iloc[:, position])
+
+    @cached_property
+    def _table(self) -> np.ndarray | None:
+        """A wide frame of floats as one array, since pandas is slow to hand out each column."""
+        is_wide = len(self) < self._frame.shape[1] and (self._frame.dtypes == np.float64).all()
+        return self._frame.to_numpy() if is_wide else None
 
 
 def _foreign_column(name: str, series: Any) -> Column:

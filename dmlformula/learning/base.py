@@ -2,7 +2,8 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
@@ -176,6 +177,19 @@ class Learner(ABC):
         """
         return partial(_by_crossfit, self, x, job.alone())
 
+    def fit_folds(self, x: Controls, job: Job) -> list[Predictor]:
+        """``fit`` for each of a job's folds that has test rows."""
+
+        def fit(fold: int) -> Predictor:
+            seeds = tuple(job.seed(fold, target) for target in range(job.targets.shape[1]))
+            folds, told = job.folds.alone(fold), list[Complaint]()
+            own = dataclasses.replace(job, folds=folds, seeds=seeds, done={}, complaints=told)
+            predictor = self.fit(x, own)
+            job.complaints.extend(complaint._replace(fold=fold) for complaint in told)
+            return predictor
+
+        return job.workers.map(fit, job.folds.tested())
+
 
 def _by_crossfit(learner: Learner, x: Controls, job: Job, new: Controls) -> Floats:
     count, folds = new.shape[0], job.folds
@@ -200,6 +214,14 @@ def _by_crossfit(learner: Learner, x: Controls, job: Job, new: Controls) -> Floa
     return predict(learner, x.above(new), job).folds[0]
 
 
+def by_fold(models: Mapping[tuple[int, int], Any], x: Controls) -> list[Predictor]:
+    """From a model for each tested fold and target, each fold's predictor, which keeps no rows."""
+    no_rows, each = x.take(np.arange(0)), defaultdict(list)
+    for (fold, _), model in sorted(models.items()):
+        each[fold].append(model.on(no_rows).predict_new)
+    return [partial(side_by_side, own) for own in each.values()]
+
+
 def side_by_side(predictors: Sequence[Predictor], x: Controls) -> Floats:
     """The predictions of one predictor for each target."""
     return np.column_stack([predictor(x) for predictor in predictors])
@@ -211,6 +233,8 @@ class Predicted(NamedTuple):
     folds: list[Floats]
     members: list[Member]
     complaints: list[Complaint]
+    spreads: Floats | None = None
+    """If measured, each target's variance of a prediction between the folds' models."""
 
 
 def prepared(learner: Learner, x: Controls, workers: Workers) -> Any:

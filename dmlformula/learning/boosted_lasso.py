@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Floats
 from ..data.controls import Controls
 from ..runtime.workers import Workers
-from .base import Job, Kind, Learner, Predictor, predict, prepared
+from .base import Job, Kind, Learner, Predictor, by_fold, predict, prepared
 from .linear.model import LinearFits
 from .refinement import LASSO, lasso_fits
 from .trees.members import StackBoosting
@@ -43,8 +43,17 @@ class BoostedLasso(Learner):
         return job.workers.map(correct, range(len(job.folds)))
 
     def fit(self, x: Controls, job: Job) -> Predictor:
-        rest = _residual_job(lasso_fits(x, job), job, 0)[1]
-        return partial(_predict, job.kind, LASSO.fit(x, job), _BOOSTING.fit(x, rest))
+        return self.fit_folds(x, job)[0]
+
+    def fit_folds(self, x: Controls, job: Job) -> list[Predictor]:
+        models = lasso_fits(x, job)
+        starts = dict(zip(job.folds.tested(), by_fold(models, x), strict=True))
+
+        def fit(fold: int) -> Predictor:
+            step = _BOOSTING.fit(x, _residual_job(models, job, fold)[1])
+            return partial(_predict, job.kind, starts[fold], step)
+
+        return job.workers.map(fit, starts)
 
 
 def _residual_job(models: LinearFits, job: Job, fold: int) -> tuple[Floats, Job]:

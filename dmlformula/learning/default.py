@@ -16,9 +16,9 @@ from .splines import Splines
 from .trees import StackBoosting, StackForest
 
 _CURVES = KernelRidge(), Splines()
-_MANY_ROWS = 100_000
-"""With more training rows, boosting from the lasso does all that boosting from a constant would,
-and does not spend most of the fit's time on building lines out of steps."""
+MANY_ROWS = 100_000
+"""With more training rows, boosting from the lasso does all that the forest and boosting from a
+constant would, and these would take most of the fit's time."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Default(Named):
     """A stack whose members also offer their terms, for a last regression without shrinkage."""
 
     def _member(self, job: Job) -> Learner:
-        return self.learners[int(job.folds.train_sizes.max() > _MANY_ROWS)]
+        return self.learners[int(job.folds.train_sizes.max() > MANY_ROWS)]
 
     def terms(self, x: Controls, job: Job) -> list[Predictor]:
         """For each target, the terms of the first fold's quadratic lasso, kernel and splines.
@@ -47,5 +47,6 @@ class Default(Named):
         return found
 
 
-_MEMBERS = [Lasso(), LASSO, *_CURVES, StackForest(), BoostedLasso()]
-DEFAULT = Default([Stack([*_MEMBERS, StackBoosting()]), Stack(_MEMBERS)], "auto")
+_SMOOTH = [Lasso(), LASSO, *_CURVES]
+_EVERY = [*_SMOOTH, StackForest(), BoostedLasso(), StackBoosting()]
+DEFAULT = Default([Stack(_EVERY), Stack([*_SMOOTH, BoostedLasso()])], "auto")

@@ -1,7 +1,6 @@
 """Learners that begin where the quadratic lasso ends, fold by fold."""
 
 from abc import ABC, abstractmethod
-from functools import partial
 
 import numpy as np
 from scipy.special import expit
@@ -9,7 +8,7 @@ from scipy.special import expit
 from ..arrays import Floats, Ints
 from ..data.controls import Controls
 from ..runtime.workers import Workers
-from .base import Job, Learner, Predictor, prepared, side_by_side
+from .base import Job, Learner, Predictor, by_fold, prepared
 from .linear import QuadraticLasso
 from .linear.model import LinearFit
 
@@ -125,6 +124,7 @@ class Refinement(Learner):
         return job.workers.map(predict, range(len(job.folds)))
 
     def fit(self, x: Controls, job: Job) -> Predictor:
-        models, no_rows = self.fitted(x, job), x.take(np.arange(0))
-        each = [models[0, target].on(no_rows).predict_new for target in range(job.targets.shape[1])]
-        return partial(side_by_side, each)
+        return self.fit_folds(x, job)[0]
+
+    def fit_folds(self, x: Controls, job: Job) -> list[Predictor]:
+        return by_fold(self.fitted(x, job), x)

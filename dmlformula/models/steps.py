@@ -75,14 +75,14 @@ def call_of(
 
 def design_of(model: Model, call: Call, options: Options, learners: list[Learner]) -> Design:
     """Read the data, check them, and give them the shape that the score works on."""
-    design = build_design(call, model)
     removes = model.absorbs and not model.removes_effects
-    design = without_singletons(design) if removes else design
-    design = design.warning(*check_design(design, model))
-    design = with_far_cells_named(design, any(learner.standardises for learner in learners))
-    if model.reshape is None and not design.large_factors:
-        return design
     with on_threads(options.n_jobs):
+        design = build_design(call, model)
+        design = without_singletons(design) if removes else design
+        design = design.warning(*check_design(design, model))
+        design = with_far_cells_named(design, any(learner.standardises for learner in learners))
+        if model.reshape is None and not design.large_factors:
+            return design
         design = model.reshape(design) if model.reshape else design
         return with_fixed_effects(design) if removes else design
 

@@ -70,6 +70,7 @@ class Scan:
             covariance=covariance_of(estimate, Sample(), dependence),
             noise=noise_of(estimate, Sample(), dependence),
             overlaps=sums.overlaps,
+            allowance=np.kron(split.allowance, np.eye(len(order))),
         )
         return split, stages
 
@@ -78,7 +79,7 @@ class Scan:
         splits = []
         for split, sums in zip(self.splits, self._sums(_everyone), strict=True):
             split, stages = self._solved(split, sums, [()])
-            splits.append(split._replace(instruments=stages[0] if stages else None))
+            splits.append(split._replace(instruments=stages[0] if stages else None).allowed())
         return (
             splits,
             sums.groups[()].n_units,
@@ -101,7 +102,7 @@ class Scan:
                 said, weak = group_strengths(strengths)
                 notes += [f"Rows by group: {'; '.join(f'{size:,}' for size in sizes)}.", *said]
                 found = doubts[:1] + weak
-            splits.append(split._replace(names=tuple(products(record.names, names))))
+            splits.append(split._replace(names=tuple(products(record.names, names))).allowed())
         absent = record.nobs + record.n_trimmed - int(sum(sizes))
         record = replace(
             record,

@@ -26,7 +26,7 @@ _HEAD = 1_000
 
 
 class Survey(NamedTuple):
-    """What some partitions hold. Frames are in the order of the rows, and indexed by it."""
+    """What some partitions hold. Frames are indexed by their rows' numbers."""
 
     drawn: list[pd.DataFrame]
     examples: list[pd.DataFrame]
@@ -40,8 +40,8 @@ class Survey(NamedTuple):
         """The random rows, and those examples that the whole data need."""
         drawn, examples = joined(self.drawn), joined(self.examples)
         needed = _examples(Source(examples), _discrete(drawn.iloc[spread_rows(len(drawn), _HEAD)]))
-        both = joined([drawn, examples.iloc[needed]])
-        return both[~both.index.duplicated()].sort_index()
+        examples = examples.iloc[needed]
+        return joined([drawn, examples[~examples.index.isin(drawn.index)]])
 
 
 def joined(frames: list[pd.DataFrame]) -> pd.DataFrame:

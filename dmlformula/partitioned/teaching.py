@@ -12,8 +12,8 @@ from scipy.special import expit
 
 from ..crossfit.crossfit import CrossFit, Target
 from ..data.controls import Controls
-from ..learning.base import Job, Learner, Predicted, Predictor, predict, side_by_side
-from ..learning.by_fold import fit_folds_apart
+from ..learning.apart import fit_folds_apart
+from ..learning.base import Job, Learner, Predicted, Predictor, by_fold, predict
 from ..learning.linear import Linear, Ridge
 from ..learning.linear.columns import Columns
 from ..learning.linear.model import LinearFit, LinearFits
@@ -47,18 +47,20 @@ class Teaching(CrossFit):
         learned, position = self._scorer.learned, columns[0].position
         adds_up = learner.adds_up if job.kind == "mean" else isinstance(learner, Linear)
         if not adds_up or x.shape[1] > _MOST_COLUMNS:
-            predictors = fit_folds_apart(learner, x, job)
+            predictors, predicted = fit_folds_apart(learner, x, job)
             with self._turn:
                 learned.predictors[position] = predictors
                 learned.from_sample += job.names
-            return predict(learner, x, job)
+            return predicted
         some, own = on_rows(x, job, self.folds, self._learned_from(columns[0].request)[0])
         complaints = []
         with self._turn:
             if job.kind == "mean":
                 moments = self._total(job, position, _moments, CellMoments.plus)
-                predictors = fit_folds_apart(learner, some, own := replace(own, moments=moments))
-                complaints = predict(learner, some, own).complaints
+                predictors, predicted = fit_folds_apart(
+                    learner, some, replace(own, moments=moments)
+                )
+                complaints = predicted.complaints
             else:
                 predictors = self._logits(some, own, position)
             learned.predictors[position] = predictors
@@ -94,11 +96,7 @@ class Teaching(CrossFit):
                     self._scorer.learned.from_sample.append(job.names[target])
             if moved < _SETTLED:
                 break
-        targets, folds = range(len(job.names)), range(len(job.folds))
-        return [
-            partial(side_by_side, [models[k, t].on(blank).predict_new for t in targets])
-            for k in folds
-        ]
+        return by_fold(models, x)
 
 
 def _measured[T](

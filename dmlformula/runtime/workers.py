@@ -16,6 +16,8 @@ class _Stopped(BaseException):
 _POOL: ContextVar[Workers | None] = ContextVar("pool", default=None)
 # Seconds to wait for a thread after Ctrl-C. One inside another library's learner ends with its fit.
 _PATIENCE = 1.0
+# Rows from which a pass over a column takes longer than handing it to another thread.
+_LONG = 200_000
 
 
 def stop_if_cancelled() -> None:
@@ -27,6 +29,13 @@ def stop_if_cancelled() -> None:
 def current_workers() -> Workers:
     """The threads of the fit that is running, or else the caller's alone."""
     return _POOL.get() or Workers()
+
+
+def for_columns[T, R](function: Callable[[T], R], columns: Iterable[T], n_rows: int) -> list[R]:
+    """Make one pass over each of some columns; on the fit's threads, if they are long."""
+    if n_rows < _LONG:
+        return [function(column) for column in columns]
+    return current_workers().map(function, columns)
 
 
 @dataclass(eq=False)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Floats, Ints, spread_rows
+from ...runtime.workers import for_columns
 
 
 class Far(NamedTuple):
@@ -37,7 +38,8 @@ def find_far(columns: Floats, most: int) -> dict[int, Far]:
     sample = np.sort(columns[spread_rows(n, 256)], axis=0)
     centre, tail = sample[len(sample) // 2], len(sample) // 10
     spread = (sample[-1 - tail] - sample[tail]) / 3
-    reach = np.maximum(columns.max(axis=0) - centre, centre - columns.min(axis=0))
+    low, high = np.array(for_columns(lambda end: end(columns, axis=0), (np.min, np.max), n))
+    reach = np.maximum(high - centre, centre - low)
     suspects = np.flatnonzero(reach > _least_distance(n) / 2 * spread)
     found = {int(j): _far(columns[:, j], centre[j], most) for j in suspects}
     return {j: far for j, far in found.items() if far is not None}

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Real
 from typing import ClassVar
 
@@ -14,7 +13,7 @@ from ...arrays import Floats, Ints, Mask
 from ...data.controls import Controls
 from ...errors import LearnerError
 from ...runtime.workers import Workers
-from ..base import Job, Learner, Predictor, prepared, side_by_side
+from ..base import Job, Learner, Predictor, by_fold, prepared
 from .columns import PLAIN, Columns
 
 UNCONVERGED = "the solver did not converge, so its predictions may be poor"
@@ -196,10 +195,12 @@ class LinearLearner(Learner):
 
     def fit(self, x: Controls, job: Job) -> Predictor:
         """Keep the coefficients, and none of the rows."""
-        models, no_rows = self.fitted(prepared(self, x, job.workers), job), x.take(np.arange(0))
-        self._report(models, job)
-        each = [models[0, target].on(no_rows).predict_new for target in range(job.targets.shape[1])]
-        return partial(side_by_side, each)
+        return self.fit_folds(x, job)[0]
+
+    def fit_folds(self, x: Controls, job: Job) -> list[Predictor]:
+        """The folds share their cells' cross-products."""
+        self._report(models := self.fitted(prepared(self, x, job.workers), job), job)
+        return by_fold(models, x)
 
     def _check_positive(self, setting: str, most: float = np.inf, hint: str = "") -> None:
         value = getattr(self, setting)

@@ -1,16 +1,18 @@
 """Squares, products and kinks of the controls: their scale, and the screening of too many."""
 
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 from scipy.special import ndtr
 
 from ...arrays import Floats, Ints, Mask
-from ...runtime.workers import Workers
+from ...runtime.workers import Workers, current_workers
 from .columns import KNOTS, PLAIN, Columns, inverse_spread
 
 # The expected share of noise among the products that pass the screen.
 _FALSE_DISCOVERIES = 0.2
+_BLOCKS_A_TASK = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,16 +76,23 @@ class Scaled(Columns):
         products pass by chance, so cross-validation on the same rows is not misled by them.
         """
         controls, (centre, inverse, limit) = self.only(parents), self.units[parents, :3].T.copy()
-        sums, squares = np.zeros((2, len(parents), len(parents)))
-        for part in controls.blocks(len(rows)):
+
+        def tally(part: slice) -> Floats:
+            # Single precision is ample for a t statistic, and twice as fast.
             z = controls.gather(rows[part], centre)
-            z *= inverse[:, None]
+            z = np.multiply(
+                z, inverse[:, None], out=np.empty(z.shape, np.float32), casting="unsafe"
+            )
             z.clip(-limit[0], limit[0], out=z)
-            weighted = z * scores[part]
-            sums += weighted @ z.T
+            weighted = z * scaled[part]
+            sums = weighted @ z.T
             weighted *= z
             # Σ(z_a·z_b·s)² as a symmetric product, since (z_a²·s)(z_b²·s) is the same thing.
-            squares += weighted @ weighted.T
+            return np.array([sums, weighted @ weighted.T], dtype=float)
+
+        scaled = (scores / (np.abs(scores).max() or 1.0)).astype(np.float32)
+        tasks = batched(controls.blocks(len(rows)), _BLOCKS_A_TASK, strict=False)
+        sums, squares = np.sum(current_workers().map(lambda own: sum(map(tally, own)), tasks), 0)
         pairs = self.pairs(parents)
         a, b = np.searchsorted(parents, pairs.T)
         t = np.abs(sums[a, b]) / np.sqrt(np.where(squares[a, b] > 0, squares[a, b], np.inf))

@@ -16,6 +16,9 @@ _MOST_CONTROLS = 12
 # The search for directions: its rounds, rows and centres; and the centres of the final fit.
 _ROUNDS, _SEARCH_ROWS, _SEARCH_CENTRES, _CENTRES = 4, 2_000, 50, 120
 _GRADIENT_ROWS = 400
+_MANY_ROWS = 20_000
+"""With more training rows the search's error would outlast the estimate's, so it gets half of
+them, and twice the rounds."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,9 @@ class KernelRidge(Refinement):
             others.index(train),
             start.index(train) if start.logistic else None,
         )
-        directions = _directions(rows.first(_SEARCH_ROWS), slopes[:, controls])
+        many = len(train) > _MANY_ROWS
+        searched = rows.first(len(train) // 2 if many else _SEARCH_ROWS)
+        directions = _directions(searched, slopes[:, controls], _ROUNDS * (2 if many else 1))
         if directions is None:
             return Refined(start, controls, None)
         bumps = Bumps.among(rows.z, directions, _CENTRES)
@@ -58,7 +63,7 @@ class KernelRidge(Refinement):
         return Refined(others, controls, surface)
 
 
-def _directions(rows: Rows, slopes: Floats) -> Floats | None:
+def _directions(rows: Rows, slopes: Floats, rounds: int) -> Floats | None:
     """The best of several metrics, each the covariance of the gradients of the fit before.
 
     There are none if no surface is likelier than a line by Akaike's criterion.
@@ -70,7 +75,7 @@ def _directions(rows: Rows, slopes: Floats) -> Floats | None:
     head, metric, tried = rows.z[:_GRADIENT_ROWS], slopes.T @ slopes, []
     # The lasso shows a bend poorly, so each control also starts with a direction of its own.
     metric += 0.5 * np.diag(np.diag(metric))
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         spectrum, directions = np.linalg.eigh(metric)
         directions *= np.sqrt(np.maximum(spectrum, 0))
         if not (spread := np.sqrt(np.var(head @ directions, axis=0).sum())):

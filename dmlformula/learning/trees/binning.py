@@ -43,8 +43,8 @@ class Bins:
         its code says which one is, and the codes have no order.
     values : dict
         The controls behind the columns whose edges a fit may move to a jump in its target.
-    controls : list of int
-        The dense control behind each column that is not nominal.
+    controls, edges : list
+        The dense control behind each column that is not nominal, and the edges of its bins.
     bundles : list
         For each nominal column, the levels that its codes stand for, from one.
     """
@@ -54,13 +54,15 @@ class Bins:
     nominal: Mask
     values: dict[int, Floats]
     controls: list[int]
+    edges: list[Floats]
     bundles: list[list[Level]]
 
 
 def bin_controls(x: Controls, workers: Workers) -> Bins:
     """Bin the dense columns and bundle the sparse ones."""
     n = x.shape[0]
-    binned = workers.map(lambda values: bin_column(values, MAX_BINS), x.dense.T)
+    edges = workers.map(lambda values: edges_of(values, MAX_BINS), x.dense.T)
+    binned = workers.map(lambda j: codes_of(x.dense[:, j], edges[j]), range(len(edges)))
     columns = [codes for codes in binned if codes.any()]
     rows_of = {} if x.sparse is None else _sparse_levels(x.sparse)
     columns, levels = _canonical(columns, rows_of, n)
@@ -73,21 +75,24 @@ def bin_controls(x: Controls, workers: Workers) -> Bins:
     coarse = {
         j: x.dense[:, controls[j]] for j, codes in enumerate(columns) if codes.max() > MAX_BINS / 4
     }
-    return Bins(transposed(np.array(every)), start, nominal, coarse, controls, members)
-
-
-def edges_of(values: Floats, codes: Ints) -> Floats:
-    """The points midway between neighbouring bins. A value on an edge belongs to the lower bin."""
-    count = int(codes.max()) + 1
-    lowest, highest = np.full(count, np.inf), np.full(count, -np.inf)
-    np.minimum.at(lowest, codes, values)
-    np.maximum.at(highest, codes, values)
-    middle = highest[:-1] / 2 + lowest[1:] / 2
-    return np.where(middle < lowest[1:], middle, highest[:-1])
+    return Bins(
+        transposed(np.array(every)),
+        start,
+        nominal,
+        coarse,
+        controls,
+        [edges[j] for j in controls],
+        members,
+    )
 
 
 def bin_column(values: Floats, most: int) -> Ints:
-    """Give each distinct value a bin or, if they are too many, cut at quantiles.
+    """The bin of each value."""
+    return codes_of(values, edges_of(values, most))
+
+
+def edges_of(values: Floats, most: int) -> Floats:
+    """The points midway between bins: one for each value or, if they are too many, quantiles.
 
     The quantiles follow the arcsine law, so the bins narrow towards both ends: a few extreme rows
     of a skewed control often hold much of the outcome's variance.
@@ -100,7 +105,9 @@ def bin_column(values: Floats, most: int) -> Ints:
         mass = np.cumsum(np.minimum(counts, max(2, len(values) // most)))
         quantiles = np.sin(np.linspace(0, np.pi / 2, most + 1)[1:]) ** 2
         ends = ends[np.unique(np.searchsorted(mass, np.rint(quantiles * mass[-1])))]
-    return codes_of(values, ascending[ends[:-1] - 1])
+    below, above = ascending[ends[:-1] - 1], ascending[ends[:-1]]
+    middle = below / 2 + above / 2
+    return np.where(middle < above, middle, below)
 
 
 def codes_of(values: Floats, edges: Floats) -> Ints:
@@ -148,9 +155,9 @@ def _sparse_levels(sparse: csc_array) -> dict[Level, Ints]:
     levels = {}
     for j in np.flatnonzero(np.diff(sparse.indptr)).tolist():
         own = slice(sparse.indptr[j], sparse.indptr[j + 1])
-        codes = bin_column(sparse.data[own], _SPARSE_BINS)
-        edges = edges_of(sparse.data[own], codes).tolist() if codes.any() else []
-        for code, ends in enumerate(itertools.pairwise([-np.inf, *edges, np.inf])):
+        edges = edges_of(sparse.data[own], _SPARSE_BINS)
+        codes = codes_of(sparse.data[own], edges)
+        for code, ends in enumerate(itertools.pairwise([-np.inf, *edges.tolist(), np.inf])):
             levels[Level(j, *ends)] = sparse.indices[own][codes == code]
     return {level: rows for level, rows in levels.items() if len(rows) < sparse.shape[0]}
 

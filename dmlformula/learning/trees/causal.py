@@ -104,7 +104,7 @@ class CausalForest(Learner):
         if it is given, the ``equation`` a − θb = 0 whose columns are a and b.
         """
         bins = prepared(self, x, job.workers)
-        codes = None if new is None else Binning.of(bins, x).codes(new)
+        codes = None if new is None else Binning.of(bins).codes(new)
         forest = replace(self, n_estimators=max(self.n_estimators, _LEAST_TREES))
         return forest._grow(bins, job, 0, target, job.folds.train_rows(0), codes, equation)
 

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from ...arrays import Floats, Ints
 from ...data.controls import Controls
-from .binning import MAX_BINS, Bins, Level, codes_of, edges_of
+from .binning import MAX_BINS, Bins, Level, codes_of
 from .jumps import Edge
 from .machine import entry, inner
 
@@ -85,10 +85,9 @@ class Binning(NamedTuple):
     bundles: list[list[Level]]
 
     @classmethod
-    def of(cls, bins: Bins, x: Controls) -> Binning:
-        """Find the edges between the bins of some controls."""
-        edges = [edges_of(x.dense[:, j], bins.codes[:, k]) for k, j in enumerate(bins.controls)]
-        return cls(bins.controls, edges, bins.bundles)
+    def of(cls, bins: Bins) -> Binning:
+        """That of some bins, without their rows."""
+        return cls(bins.controls, bins.edges, bins.bundles)
 
     def with_edges(self, moved: list[Edge]) -> Binning:
         """The binning of a fit that moved some edges to jumps in its target."""

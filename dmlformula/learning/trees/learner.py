@@ -62,7 +62,7 @@ class BinnedLearner(Learner):
     def fit(self, x: Controls, job: Job) -> Predictor:
         """Keep the edges of the bins and the splits of the trees."""
         bins = prepared(self, x, job.workers)
-        binning, fitter = Binning.of(bins, x), self.fitter(bins, job)
+        binning, fitter = Binning.of(bins), self.fitter(bins, job)
 
         def one(target: int) -> Predictor:
             rows = BinnedRows.of(bins, job, target, job.folds.train_rows(0), np.arange(0))
