@@ -47,7 +47,7 @@ JOBS = {
         "Lasso, 1,000,000 x 50", 30, partial(simulated, 10**6, 50), ours("lasso"), lassos
     ),
     "lasso-wide": Job(
-        "Lasso, 500 x 5,000", 3, partial(simulated, 500, 5000), ours("lasso"), lassos
+        "Lasso, 500 x 5,000", 50, partial(simulated, 500, 5000), ours("lasso"), lassos
     ),
     "lasso-factor": Job(
         "Lasso, 200,000 rows, 3,000-level factor", 3, with_factor, ours("lasso"), lassos
@@ -59,7 +59,7 @@ JOBS = {
         ours("lasso", "irm"),
         irm_lassos,
     ),
-    "forest-401k": Job("Forest, 401(k)", 4, pension, ours(dml.Forest(**FOREST)), forests),
+    "forest-401k": Job("Forest, 401(k)", 8, pension, ours(dml.Forest(**FOREST)), forests),
     "forest-long": Job(
         "Forest, 100,000 x 20",
         4,
@@ -69,7 +69,7 @@ JOBS = {
     ),
     "boosting-401k": Job("Boosting, 401(k)", 2, pension, ours(boosting()), boosters),
     "boosting-long": Job(
-        "Boosting, 1,000,000 x 20", 2, partial(simulated, 10**6, 20), ours(boosting()), boosters
+        "Boosting, 1,000,000 x 20", 3, partial(simulated, 10**6, 20), ours(boosting()), boosters
     ),
     "default-401k": Job(
         "Default, 5 splits, against one split of a forest",

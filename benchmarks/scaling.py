@@ -51,11 +51,13 @@ def startup():
 def cores():
     for title, problem, learner, n_rep in [
         ("Default, 401(k)", pension(), "auto", 5),
+        ("Default, 1,000,000 x 50", simulated(10**6, 50), "auto", 1),
         ("Forest, 401(k)", pension(), dml.Forest(**FOREST), 1),
         ("Boosting, 100,000 x 20", simulated(10**5, 20), boosting(), 1),
         ("Lasso, 275 columns, 20 splits", pension(DICTIONARY), "lasso", 20),
         ("Lasso, 1,000,000 x 50", simulated(10**6, 50), "lasso", 1),
     ]:
+        ours(learner)(problem.head())()
         one, two = (
             best_time(ours(learner, n_rep=n_rep, n_jobs=jobs)(problem), 3) for jobs in (1, 2)
         )
@@ -98,7 +100,7 @@ def checks():
     stats = pstats.Stats(profile).get_stats_profile().func_profiles
     spent = sum(
         stats[name].cumtime
-        for name in ("check_design", "check_finite", "_complete_rows", "controls_from")
+        for name in ("check_design", "check_finite", "complete_rows", "controls_from")
     )
     print(f"Checks: {spent:.3f} s of a lasso fit's {stats['plr'].cumtime:.3f} s at 1,000,000 x 50")
 

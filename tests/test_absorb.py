@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
+from patsy import dmatrix
+from scipy.linalg import orth
 from support import assert_same
 
 import dmlformula as dml
@@ -33,7 +36,12 @@ DATA = firms().sample(frac=0.9, random_state=0)
 ALL = "firm[year] + state^year"
 
 
-@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+def on_dummies(dummies, data, weights=1):
+    """statsmodels on a basis of the dummies. With redundant ones it can take rounding for rank."""
+    basis = orth(np.asarray(dmatrix(dummies, data)), rcond=1e-10)
+    return sm.WLS(data.y.to_numpy(), np.c_[data.d, basis], weights).fit()
+
+
 @pytest.mark.parametrize("options", [{}, {"cluster": "firm"}, {"weights": "w"}])
 @pytest.mark.parametrize(
     ("absorb", "dummies"),
@@ -54,8 +62,7 @@ ALL = "firm[year] + state^year"
 def test_effects_alone_are_least_squares_on_the_dummies(absorb, dummies, options):
     ours = dml.plr("y ~ d | 1", DATA, absorb=absorb, **options)
     weights = DATA.w if "weights" in options else 1
-    peer = smf.wls(f"y ~ d + {dummies}", DATA, weights=weights).fit()
-    assert ours.params["d"] == pytest.approx(peer.params["d"], rel=1e-7)
+    assert ours.params["d"] == pytest.approx(on_dummies(dummies, DATA, weights).params[0], rel=1e-7)
 
 
 def test_the_error_with_slopes_is_that_of_hc2():
@@ -112,14 +119,13 @@ def test_a_panel_takes_further_effects(approach):
     assert abs(right.params["d"] - 0.5) < 3 * right.bse["d"] < abs(wrong.params["d"] - 0.5)
 
 
-@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 @pytest.mark.parametrize(("periods", "slope"), [(2, ""), (3, ""), (4, "[t]")])
 def test_pairs_that_no_row_links_take_their_own_degrees_of_freedom(periods, slope):
     data = firms(120, periods).assign(pair=lambda f: f.firm // 2)
     ours = dml.plr("y ~ d | 1", data, absorb=f"firm{slope} + pair^t")
     dummies = "C(firm)*t" if slope else "C(firm)"
-    peer = smf.ols(f"y ~ d + {dummies} + C(pair):C(t)", data).fit()
-    assert ours.bse["d"] == pytest.approx(peer.HC2_se["d"], rel=0.03)
+    peer = on_dummies(f"{dummies} + C(pair):C(t)", data)
+    assert ours.bse["d"] == pytest.approx(peer.HC2_se[0], rel=0.03)
 
 
 @pytest.mark.parametrize("absorb", ["boss", "boss[x]", "boss + firm[t]"])

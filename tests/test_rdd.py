@@ -118,5 +118,5 @@ def test_a_threshold_elsewhere_points_here():
 
 def test_without_rdrobust_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "rdrobust", None)
-    with pytest.raises(dml.OptionError, match=r"dmlformula\[rdd\]"):
+    with pytest.raises(dml.OptionError, match="pip install rdrobust"):
         dml.rdd("y ~ score | 1", DATA, cutoff=50)

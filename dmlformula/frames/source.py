@@ -16,6 +16,7 @@ from .timeline import Timeline
 
 UNNAMED = re.compile(r"Unnamed: \d+|")
 """What readers call a column without a header: a saved index, or a trailing separator."""
+_SHORT = 2_000
 
 
 def tidy_header(header: Any) -> str:
@@ -201,9 +202,13 @@ class Source:
 
     @cached_property
     def _table(self) -> np.ndarray | None:
-        """A wide frame of floats as one array, since pandas is slow to hand out each column."""
-        is_wide = len(self) < self._frame.shape[1] and (self._frame.dtypes == np.float64).all()
-        return self._frame.to_numpy() if is_wide else None
+        """A short frame of floats as one array, since pandas is slow to hand out each column."""
+        is_short = len(self) < max(self._frame.shape[1], _SHORT)
+        return (
+            self._frame.to_numpy()
+            if is_short and {*self._frame.dtypes} == {np.dtype(float)}
+            else None
+        )
 
 
 def _foreign_column(name: str, series: Any) -> Column:

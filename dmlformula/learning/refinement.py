@@ -14,7 +14,9 @@ from .linear.model import LinearFit
 
 LASSO = QuadraticLasso()
 MOST_ROWS = 50_000
-"""A curve has some tens of parameters, which so many rows fix well enough."""
+"""A curve has some tens of parameters, which so many rows fix well enough. Of far more it
+gets a share, so that its error still falls as the standard error does."""
+_SHARE = 1 / 8
 _BLOCK = 2048
 # Newton's step overshoots where a fit is too sure, so each row gets this share of the mean
 # curvature.
@@ -103,7 +105,8 @@ class Refinement(Learner):
 
         def fit(key: tuple[int, int]) -> Refined:
             train, rng = job.folds.train_rows(key[0]), np.random.default_rng(job.seed(*key))
-            train = rng.choice(train, min(len(train), MOST_ROWS), replace=False)
+            most = max(MOST_ROWS, min(int(_SHARE * len(train)), 5 * MOST_ROWS))
+            train = rng.choice(train, min(len(train), most), replace=False)
             if np.ptp(job.targets[train, key[1]]) == 0:
                 return Refined(starts[key], train[:0], None)
             return self.refine(starts[key], job, train, key[1])

@@ -10,7 +10,6 @@ import pandas as pd
 from ..errors import NotSavedError, OptionError
 from ..estimation.engine import Run
 from ..estimation.record import Record
-from ..partitioned.scan import Scan
 from ..postestimation.balance import balance_table, contrast
 from ..postestimation.basis import find_basis
 from ..postestimation.curve import Curve
@@ -29,6 +28,7 @@ from ..runtime.caller import caller_scope, warn_caller
 from . import storage
 from .estimates import Estimates
 from .sensitivity import Sensitivity
+lazy from ..partitioned.scan import Scan
 lazy from ..report import diagnostic_plots, plots
 lazy from .individual import IndividualEffects
 lazy from .policy import Policy
@@ -61,7 +61,7 @@ class Results(Estimates):
     def _rows(self, what: str, own: bool = False) -> Run:
         if self._run is None:
             raise _not_saved(what)
-        if isinstance(self._run, Scan):
+        if not isinstance(self._run, Run):
             raise NotSavedError(
                 f"`{what}` needs the rows in memory. A fit on partitions offers `gate`, and all "
                 "that a saved result does. For the rest, fit a sample of the rows as one frame."
@@ -129,7 +129,7 @@ class Results(Estimates):
         >>> bool(groups.equality_test().pvalue < 0.05)
         True
         """
-        if isinstance(self._run, Scan):
+        if not isinstance(self._run, Run | None):
             return Results(self._run.gate(self._record, by, caller_scope()))
         record, run = self._for_moderators("gate")
         groups = find_groups(run.design, by, caller_scope())
