@@ -1,19 +1,20 @@
 site_name: dmlformula
+docs_dir: build/manual
 theme:
-  name: material
   font: false
   features: [toc.integrate, content.code.copy]
 strict: true
 nav:
   - Home: index.md
   - tutorial.md
-  - formulas.md
   - models.md
   - panels.md
   - further-models.md
-  - learners.md
   - results.md
   - who-gains.md
+  - reporting.md
+  - formulas.md
+  - learners.md
   - inputs.md
   - large-data.md
   - methods.md
@@ -23,7 +24,7 @@ nav:
   - coverage.md
   - speed.md
   - api.md
-markdown_extensions: [pymdownx.superfences]
+markdown_extensions: [tables, pymdownx.superfences]
 plugins:
   - search
   - mkdocstrings:

@@ -53,8 +53,7 @@ from .results.instrumented import IVResults
 from .results.policy import Policy
 from .results.results import ConditionalResults, Results, load
 from .results.sensitivity import Sensitivity
-
-__version__ = "0.1.0"
+from .version import __version__
 
 __all__ = [
     "AggregateResults",
@@ -104,6 +103,7 @@ __all__ = [
     "Table",
     "Tree",
     "WeakInstrumentWarning",
+    "__version__",
     "compare",
     "datasets",
     "did",

@@ -1,6 +1,6 @@
 """Tables 2 and 3: the effects of 401(k) eligibility and participation on net financial assets."""
 
-from protocol import replicate, seven_learners
+from protocol import paper_learners, replicate
 
 import dmlformula as dml
 
@@ -11,7 +11,7 @@ powers = (
     "poly(age, 6, raw=True) + poly(inc, 8, raw=True)"
     " + poly(educ, 4, raw=True) + poly(fsize, 2, raw=True)"
 )
-learners = seven_learners(
+learners = paper_learners(
     f"({powers} + {dummies})**2",
     units=8,
     decay=0.01,

@@ -56,8 +56,8 @@ def _crossfit(key, learner, x, job):
     return learner.crossfit(x, job)
 
 
-def seven_learners(dictionary, units, decay, ensemble):
-    """The paper's learners. The lasso sees ``dictionary``; ``units`` and ``decay`` set the net."""
+def paper_learners(dictionary, units, decay, ensemble):
+    """The paper's, and ours. The lasso sees ``dictionary``; ``units`` and ``decay`` set the net."""
 
     def kept(learner, binary=None):
         return Kept(learner, binary, arguments().folder / "nuisances")
@@ -75,6 +75,7 @@ def seven_learners(dictionary, units, decay, ensemble):
     return learners | {
         "Ensemble": dml.Stack([learners[name] for name in ensemble], nested=True),
         "Best": dml.Best(list(learners.values())),
+        "Default": "auto",
     }
 
 
@@ -87,22 +88,24 @@ def draw_folds(n_rows, n_folds, n_rep):
 def arguments():
     parser = argparse.ArgumentParser(description="Finished cells are kept, so a run can resume.")
     parser.add_argument("--splits", type=int, default=100)
-    parser.add_argument(
-        "--net-splits", type=int, help="fewer for the Net, and Best, which needs it"
-    )
+    parser.add_argument("--net-splits", type=int, help="fewer for the Net, Best and the Default")
     parser.add_argument("--ensemble-splits", type=int, help="fewer for the costly Ensemble")
     parser.add_argument("--folder", type=Path, default=HERE / "results")
     return parser.parse_args()
 
 
-def replicate(table, model, formula, data, learners, **options):
+def replicate(table, model, formula, data, learners, variant="", **options):
     """Fit one block of a table, or load what is finished, and print it beside the paper's."""
     given, rows, start = arguments(), [], time.perf_counter()
     given.folder.mkdir(parents=True, exist_ok=True)
-    fewer = {"Net": given.net_splits, "Best": given.net_splits, "Ensemble": given.ensemble_splits}
+    fewer = dict.fromkeys(("Net", "Best", "Default"), given.net_splits)
+    fewer["Ensemble"], name_of_block = (
+        given.ensemble_splits,
+        f"table{table}-{model.__name__}{variant}",
+    )
     splits = {name: fewer.get(name) or given.splits for name in learners}
     for folds in (2, 5):
-        stem = f"table{table}-{model.__name__}-{folds}folds"
+        stem = f"{name_of_block}-{folds}folds"
         paths = {name: given.folder / f"{stem}-{name}-{splits[name]}.json" for name in learners}
         for n_rep in sorted(set(splits.values())):
             todo = {
@@ -129,11 +132,11 @@ def replicate(table, model, formula, data, learners, **options):
     keys, figures = ["table", "model", "folds", "learner"], ["estimate", "se_median", "se_adjusted"]
     published = pd.read_csv(HERE / "published.csv", comment="#")
     both = pd.DataFrame(rows, columns=[*keys, "splits", *figures]).merge(
-        published, on=keys, suffixes=("", "_paper")
+        published, "left", on=keys, suffixes=("", "_paper")
     )
     both["gap_in_se"] = (both.estimate - both.estimate_paper) / both.se_median_paper
-    both.to_csv(given.folder / f"table{table}-{model.__name__}.csv", index=False)
-    print(f"\nTable {table}, {model.__name__} ({time.perf_counter() - start:.0f} s)")
+    both.to_csv(given.folder / f"{name_of_block}.csv", index=False)
+    print(f"\nTable {table}, {model.__name__}{variant} ({time.perf_counter() - start:.0f} s)")
     print(
         both.drop(columns=keys[:2]).to_string(
             index=False, float_format=lambda x: f"{x:.{0 if abs(x) > 99 else 3}f}"

@@ -1,13 +1,11 @@
 """Every example in the manual runs, page by page, and finds what it should."""
 
 import re
-from pathlib import Path
 
-import matplotlib.pyplot as plt
+import manual
 import pytest
+from manual import EXAMPLE, ROOT
 
-ROOT = Path(__file__).parents[1]
-EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if EXAMPLE.search(page.read_text("utf-8"))]
 
 
@@ -31,16 +29,22 @@ CLAIMS = {
     "index.md": lambda _, text: abs(float(re.search(r"e401 (\d+)", text)[1]) - 9247) < 1000,
     "large-data.md": lambda v, text: near(v["result"], 0.5) and "saw all rows" in text,
     "learners.md": lambda v, _: all(near(v["found"][name], 0.5) for name in ("boosting", "stack")),
-    "models.md": lambda v, _: near(v["iv"], 0.157, 1) and (v["effects"].conf_int()[0] > 0).all(),
+    "models.md": lambda v, _: (
+        all(
+            near(v[name], paper, 1)
+            for name, paper in (("plr", 9247), ("ate", 8105), ("late", 11764))
+        )
+        and near(v["iv"], 0.157, 1)
+        and (v["effects"].conf_int()[0] > 0).all()
+    ),
+    # Cheng and Hoekstra find that the laws raised homicides by about 8%.
     "panels.md": lambda v, _: (
-        near(v["static"], 0.5)
-        and near(v["dynamic"], [0.5, 0])
-        and near(v["response"], [v["series"].attrs["response"][h] for h in range(7)])
+        all(near(v[name], 0.08, 2) for name in ("within", "static", "overall"))
+        and v["response"].params.iloc[-1] > v["response"].params.iloc[0]
     ),
-    "results.md": lambda v, text: near(v["result"], 8.1, 1) and r"\label{tab:assets}" in text,
-    "tutorial.md": lambda v, _: all(
-        near(v[name], paper, 1) for name, paper in (("plr", 9247), ("ate", 8105), ("late", 11764))
-    ),
+    "reporting.md": lambda v, text: near(v["main"], 9247, 1) and r"\label{tab:assets}" in text,
+    "results.md": lambda v, text: near(v["result"], 8.1, 1) and "boosted-lasso" in text,
+    "tutorial.md": lambda v, _: near(v["plr"], 9247, 1) and v["naive"] > 2 * v["plr"].params.item(),
     "who-gains.md": lambda v, _: (
         abs(v["found"].effects.mean() - 8105) < 2000 and v["rule"].params["over nobody"] > 0
     ),
@@ -49,14 +53,10 @@ CLAIMS = {
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::dmlformula.WeakInstrumentWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    for example in EXAMPLE.findall(page.read_text("utf-8")):
-        exec(example, names)
-    plt.close("all")
-    printed = " ".join(capsys.readouterr().out.split())
-    assert CLAIMS[page.name](names, printed)
+def test_a_pages_examples_run(page):
+    """The page is left where the site is built from, which then need not run it again."""
+    names, printed = manual.render(page, manual.PAGES)
+    assert CLAIMS[page.name](names, " ".join(printed.split()))
 
 
 def test_the_readme_shows_what_its_example_prints(capsys):

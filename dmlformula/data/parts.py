@@ -65,6 +65,8 @@ class Variables:
     clusters: tuple[str, ...]
     index: dict[str, str]
     """The names of the unit and the time."""
+    typed: tuple[str, ...] = ()
+    """The terms of the formula's controls, as they are shown."""
     control_terms: tuple[Term, ...] = ()
     """The terms of the formula's controls that the learners see."""
     dose: Encoder | None = None

@@ -45,6 +45,8 @@ class Reading:
         The terms of "the outcome", "a treatment" and perhaps "an instrument".
     controls : list
         The terms of the formula's controls with the fixed effects, then those of each learner's.
+    typed : tuple of str
+        The formula's controls alone, as they are shown.
     absorbed : dict
         The terms that ``absorb`` declares; see ``absorbed_terms``.
     control_columns, other_columns : list of Column
@@ -74,6 +76,7 @@ class Reading:
         self._taken = {*(column.name for column in options), *call.reserved}
 
         own, self.by_role = self._control_terms(formula.controls)
+        self.typed = tuple(map(term_label, own))
         known = {frozenset(term): term for term in own}
         self.absorbed = {known.get(frozenset(t), t): count for t, count in self.absorbed.items()}
         self.controls = [sorted(dict.fromkeys([*own, *self.absorbed]), key=len)]

@@ -150,6 +150,10 @@ class Record:
         The model's function, and its name in words.
     names : list of str
         The parameters.
+    controls, terms : list of str
+        The columns that the learners saw, and the terms that the user wrote.
+    version : str
+        That of the package that made the fit.
     split_params, split_covariances : ndarray
         Shapes (splits, k) and (splits, k, k).
     df : float
@@ -203,6 +207,29 @@ class Record:
     rule: Rule | None = None
     curve: Record | None = None
     discontinuity: Discontinuity | None = None
+    terms: Sequence[str] = ()
+    version: str = ""
+
+    @property
+    def quantity(self) -> str:
+        """What the parameters are, in words for an axis."""
+        estimand = self.estimand
+        if estimand.exponentiated or estimand.is_ratio:
+            return f"{estimand.abbreviation.capitalize()} of {self.outcome}"
+        return f"{'Mean potential' if self.are_levels else 'Effect on'} {self.outcome}"
+
+    def quantity_of(self, name: str) -> str:
+        """The same for one of them."""
+        return (
+            f"{self.quantity} at {name}"
+            if self.are_levels
+            else f"Effect of {name} on {self.outcome}"
+        )
+
+    @property
+    def are_levels(self) -> bool:
+        """Whether the parameters are mean outcomes, and not effects."""
+        return self.estimand.abbreviation.startswith("APO")
 
     def select(self, which: slice) -> Record:
         """The record of some of the parameters."""

@@ -23,6 +23,7 @@ from ..options import Options
 from ..postestimation.diagnostics import diagnostics, shown_controls
 from ..runtime.caller import caller_scope
 from ..runtime.parallel import on_threads
+from ..version import __version__
 
 if TYPE_CHECKING:
     from .model import Model
@@ -123,6 +124,8 @@ def record_of(model: Model, formula: str, run: Run, splits: list[Split], n_rows:
         treatments=list(design.treatments),
         instruments=list(design.instruments),
         controls=shown_controls(design),
+        terms=list(design.variables.typed),
+        version=__version__,
         nobs=account.n_used or n_rows - trimmed,
         n_trimmed=trimmed,
         n_left_out=account.n_left_out,

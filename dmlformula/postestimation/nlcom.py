@@ -87,6 +87,6 @@ def _rough(names: list[str], values: Callable[[Floats], Floats], slopes: Floats)
     rough = ~(np.abs(missed).max(axis=0) < _SURE * np.linalg.norm(slopes, axis=1))
     text = (
         "is far from linear within two standard errors of the estimates, so its interval may not "
-        "cover. For a ratio, test `a = r * b` with `t_test` instead."
+        "cover. For a ratio a / b, a test of a = r * b is the safer."
     )
     return [f"`{name}` {text}" for name, own in zip(names, rough, strict=True) if own]

@@ -12,14 +12,14 @@ from .markup import confidence
 
 def plot_effects(record: Record, ax: Any, alpha: float, joint: bool) -> Any:
     """Along the record's axis if it has one, and else a row for each parameter."""
-    level, effect = confidence(alpha), f"Effect on {record.outcome}"
-    if record.estimand.exponentiated or record.estimand.is_ratio:
-        effect = f"{record.estimand.abbreviation.capitalize()} of {record.outcome}"
+    level, effect = confidence(alpha), record.quantity
     positions = record.positions
     if not positions.axis:
         label = f"{effect}, with {level} {'joint band' if joint else 'interval'}"
         limits, null = record.limits(alpha, joint), int(record.estimand.is_ratio)
-        return plots.coefficients(record.names, record.params, limits, label, ax, null)
+        return plots.coefficients(
+            record.names, record.params, limits, label, ax, None if record.are_levels else null
+        )
     line = pd.DataFrame({"x": positions.values, "effect": record.params})
     line[["lower", "upper", "low", "high"]] = np.hstack(
         [record.limits(alpha), record.limits(alpha, joint=True)]
@@ -39,7 +39,7 @@ def plot_splits(record: Record, ax: Any, parameter: str | None, alpha: float) ->
     j, name = record.pick(parameter)
     margins = record.critical_values(alpha)[j] * record.split_se[:, j]
     overall = [record.params[j], *record.limits(alpha)[j]]
-    label = f"Effect of {name} on {record.outcome}"
+    label = record.quantity_of(name)
     return plots.over_splits(
         record.split_params[:, j], margins, overall, label, confidence(alpha), ax
     )

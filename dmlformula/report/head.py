@@ -16,14 +16,16 @@ LISTED_CONTROLS = 30
 LISTED_COLUMNS = 12
 
 
-def head_lines(record: Record, alpha: float) -> dict[str, str]:
+def head_lines(record: Record, alpha: float, details: bool = False) -> dict[str, str]:
     """Each line by its label."""
-    method = record.method
+    # A file of an older format has no version, and holds the columns alone.
+    method, terms = record.method, record.terms if record.version else record.controls
     lines = {
         "Outcome": record.outcome,
         "Estimand": estimand_line(record.estimand),
         "Observations": _observations(record),
-        "Controls": _listed(record.controls) or "none",
+        "Controls": _listed(terms) or "none",
+        "As columns": _listed(record.controls) if details and terms != record.controls else "",
         "Instruments": _listed(record.instruments),
         "Fixed effects": ", ".join(
             f"{name} ({count:,} levels)" for name, count in method.fixed_effects.items()
@@ -38,6 +40,7 @@ def head_lines(record: Record, alpha: float) -> dict[str, str]:
         **_discontinuity_lines(record),
         **record.saved_lines,
         **_instrument_lines(record, alpha),
+        "Software": record.version and f"dmlformula {record.version}",
     }
     return {label: line for label, line in lines.items() if line}
 

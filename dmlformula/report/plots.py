@@ -8,10 +8,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from mpl_toolkits.axes_grid1 import make_axes_locatable
+from scipy.special import expit, logit
 
 from ..arrays import Floats
 
 BLUE, ORANGE, GREY = "#1f5c99", "#d1701c", "#777777"
+_EXTREME = 1e-4
+_REACH = 4
+"""Beyond this multiple of the scenario and the robustness value, a benchmark is on the edge."""
 
 
 def _text(label: object) -> str:
@@ -39,12 +43,18 @@ def _rows(ax: Any, names: Sequence[object]) -> Floats:
 
 
 def coefficients(
-    names: Sequence[str], params: Floats, limits: Floats, label: str, ax: Any, null: float = 0
+    names: Sequence[str],
+    params: Floats,
+    limits: Floats,
+    label: str,
+    ax: Any,
+    null: float | None = 0,
 ) -> Any:
     """A point and an interval for each parameter."""
     ax = _axes(ax, label, size=(6.0, 1.2 + 0.35 * len(params)))
     positions = _rows(ax, names)
-    ax.axvline(null, color=GREY, linewidth=0.8)
+    if null is not None:
+        ax.axvline(null, color=GREY, linewidth=0.8)
     ax.hlines(positions, *limits.T, color=BLUE)
     ax.plot(params, positions, "o", color=BLUE)
     return ax
@@ -147,24 +157,26 @@ def overlap(
     by_arm: Mapping[str, tuple[Floats, Floats]], label: str, balance: pd.DataFrame, ax: Any
 ) -> Any:
     """Each arm's propensities with their weights and, beside them, the balance of the controls."""
-    ax = _axes(ax, label, "Density", size=(9.0, max(3.8, 1.2 + 0.2 * len(balance))))
-    # A rare arm's propensities would all fall in one bar of the whole range.
-    every = np.concatenate([p for p, _ in by_arm.values()])
-    span = (
-        1 - 1.1 * (1 - every.min()) if 0.8 < every.min() < 1 else 0,
-        1.1 * every.max() if 0 < every.max() < 0.2 else 1,
+    ax = _axes(
+        ax, f"{label} (logit scale)", "Share of the arm", (9.0, max(3.8, 1.2 + 0.2 * len(balance)))
     )
+    # On the scale of the log odds, propensities near zero or one are spread out like the others.
+    odds = {name: logit(p.clip(_EXTREME, 1 - _EXTREME)) for name, (p, _) in by_arm.items()}
+    every = np.concatenate(list(odds.values()))
+    edges = np.linspace(every.min() - 0.2, every.max() + 0.2, 41)
     for colour, (name, (p, w)) in zip((ORANGE, BLUE), by_arm.items(), strict=True):
+        # One bar for all the rows beyond the axis would dwarf the others.
+        shares, drawn = w / w.sum(), np.abs(p - 0.5) < 0.5 - _EXTREME
+        beyond = shares[~drawn].sum()
+        said = f"{name} ({beyond:.0%} off scale)" if beyond >= 0.005 else name
         ax.hist(
-            p,
-            np.linspace(*span, 41),
-            weights=w,
-            density=True,
-            color=colour,
-            alpha=0.5,
-            label=_text(name),
+            odds[name], edges, weights=shares * drawn, color=colour, alpha=0.5, label=_text(said)
         )
-    ax.set_xlim(*span)
+    ticks = _chance_ticks(edges[0], edges[-1])
+    ax.set_xticks(logit(ticks), [f"{tick:g}" for tick in ticks])
+    ax.set_xlim(edges[0], edges[-1])
+    ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     _legend_above(ax)
     if len(balance):
         names = [name if len(name) <= 24 else f"{name[:22]}..." for name in balance.index]
@@ -177,6 +189,18 @@ def overlap(
         side.plot(balance["weighted"], positions, "o", color=BLUE, label="Weighted")
         _legend_above(side)
     return ax
+
+
+def _chance_ticks(low: float, high: float) -> Floats:
+    """Round probabilities between two log odds."""
+    if high - low < 4:
+        ticks = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(*expit([low, high])))
+    else:
+        tail = np.array(
+            [1e-4, 1e-3, 0.01, 0.1] if high - low > 7 else [1e-4, 1e-3, 0.01, 0.05, 0.2]
+        )
+        ticks = np.concatenate([tail, [0.5], 1 - tail[::-1]])
+    return ticks[(ticks > expit(low)) & (ticks < expit(high))].round(6)
 
 
 def residuals(x: Floats, y: Floats, weights: Floats, xlabel: str, ylabel: str, ax: Any) -> Any:
@@ -201,11 +225,13 @@ def contours(
     assigned: str,
     ax: Any,
 ) -> Any:
-    """A bound over (cf_d, cf_y), with the null's contour and some labelled points."""
+    """A bound over (cf_d, cf_y), with the null's contour, the scenario, the RV and any benchmarks."""
     ax = _axes(
-        ax, f"Confounding of the {assigned} (cf_d)", "Confounding of the outcome (cf_y)", (5.6, 4.8)
+        ax, f"Confounding of the {assigned} (cf_d)", "Confounding of the outcome (cf_y)", (7.2, 4.6)
     )
-    right, top = np.clip(1.35 * np.max(list(marks.values()), axis=0), 0.05, 0.99)
+    points = np.array(list(marks.values()))
+    reach = np.minimum(points.max(axis=0), _REACH * points[:2].max())
+    right, top = corner = np.clip(1.25 * reach, 0.05, 0.99)
     cf_d, cf_y = np.meshgrid(right * np.linspace(0, 1, 80) ** 2, top * np.linspace(0, 1, 80) ** 2)
     values = np.ma.masked_invalid(bound(cf_d, cf_y))
     levels = [x for x in MaxNLocator(8).tick_values(values.min(), values.max()) if x != null]
@@ -215,9 +241,17 @@ def contours(
     )
     if values.min() < null < values.max():
         ax.clabel(ax.contour(cf_d, cf_y, values, [null], colors=ORANGE, linewidths=1.8), fmt="%g")
-    for k, (label, point) in enumerate(marks.items()):
-        ax.plot(*point, "osD"[min(k, 2)], color=ORANGE if k == 1 else BLUE, clip_on=False, zorder=3)
-        ax.annotate(_text(label), point, (6, 4), textcoords="offset points")
+    for k, (label, point) in enumerate(zip(marks, points, strict=True)):
+        style = {"marker": "osD^vP"[k % 6], "color": (BLUE, ORANGE)[k] if k < 2 else f"C{k}"}
+        if (point > corner).any():
+            label = f"{label}: {point[0]:.0%}, {point[1]:.0%} (off scale)"
+            style["markerfacecolor"] = "white"
+        ax.plot(
+            *np.minimum(point, corner), ls="", label=_text(label), clip_on=False, zorder=3, **style
+        )
+    ax.legend(
+        frameon=False, loc="upper left", bbox_to_anchor=(1.02, 1), fontsize=9, handletextpad=0.2
+    )
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -14,16 +14,17 @@ from .rules import rule_grid
 LISTED_NUISANCES = 8
 
 
-def summarise(record: Record, table: pd.DataFrame, alpha: float) -> Report:
+def summarise(record: Record, table: pd.DataFrame, alpha: float, details: bool) -> Report:
     """Lay out a fit, given its table of coefficients."""
-    grids = [Grid([], list(head_lines(record, alpha).items()), stubs=2)]
+    grids = [Grid([], list(head_lines(record, alpha, details).items()), stubs=2)]
     if record.rule is not None:
         grids.append(rule_grid(record.rule, record.se.max()))
     grids.append(_coefficients(table, [shown_count(df) for df in record.df_params]))
     if record.estimand.exponentiated:
         grids.append(_exponentiated(table, record.estimand.exponentiated))
     if record.diagnostics and record.method.splits.kind != "none":
-        grids.append(_nuisances(record.diagnostics))
+        # A stack's members are the rows that have a weight.
+        grids.append(_nuisances([x for x in record.diagnostics if details or np.isnan(x.weight)]))
     notes = [
         *(f"Warning: {text}" for text in record.warnings),
         *(f"Note: {text}" for text in (*record.caveats, *record.notes)),

@@ -11,6 +11,7 @@ import pandas as pd
 from ..errors import OptionError, check_choice, quoted, suggest
 from ..options import check_whole
 from ..postestimation.first_stage import first_stage_table
+from .foreign import Fixest, is_fixest
 from .head import effective_clusters
 from .markup import Grid, Report, escape_latex, formatter, latex_tabular
 
@@ -75,7 +76,7 @@ def table(
     Parameters
     ----------
     *results : results, or one list or dict of them
-        Ours, statsmodels' or linearmodels'. A dict's keys head the columns.
+        Ours, statsmodels', linearmodels' or pyfixest's. A dict's keys head the columns.
     stars : bool or list of float
         Mark p-values below 0.1, 0.05 and 0.01, or below up to three levels of your own.
     labels : dict
@@ -127,12 +128,26 @@ def table(
     below = _footer(list(columns.values()), renames, footer or {}, " " * max(1, len(levels)))
     legend = ", ".join(f"{'*' * k} p < {level:g}" for k, level in enumerate(levels, 1))
     notes = ["Standard errors in parentheses." + (f" {legend}." if levels else "")]
+    about: dict[str, list[str]] = {}
     for name, result in columns.items():
-        notes += [f"Warning, {name}: {text}" for text in getattr(result, "warnings", ())]
         caveats = getattr(getattr(result, "_record", None), "caveats", ())
-        notes += [f"Note, {name}: {text}" for text in caveats]
+        for text in (*map(_finding, getattr(result, "warnings", ())), *caveats):
+            about.setdefault(_for_readers(text, renames), []).append(renames.get(name, name))
+    notes += [f"{', '.join(names)}: {text}" for text, names in about.items()]
     header = ["", *(renames.get(name, name) + " " * max(1, len(levels)) for name in columns)]
     return Table(title, [Grid(header, rows + below, rules=[len(rows)])], notes)
+
+
+def _finding(warning: str) -> str:
+    """A warning without its advice, which follows the first sentence."""
+    # A name in backticks may hold a full stop.
+    first = re.match(r"(?:`[^`]*`|.)*?(?=\.\s+[A-Z`]|; try |\.?$)", warning, re.DOTALL)
+    return f"{first[0]}." if first else warning
+
+
+def _for_readers(note: str, renames: Mapping[str, str]) -> str:
+    """A note with the table's own labels in place of names in backticks."""
+    return re.sub(r"`([^`]*)`", lambda name: renames.get(name[1], name[1]), note)
 
 
 def _columns(results: Any) -> dict[str, Any]:
@@ -143,6 +158,7 @@ def _columns(results: Any) -> dict[str, Any]:
         raise OptionError("`table` needs one or more results.")
     # Individual effects are shown by their calibration.
     results = {k: x.calibration() if hasattr(x, "calibration") else x for k, x in results.items()}
+    results = {k: Fixest.of(x) if is_fixest(x) else x for k, x in results.items()}
     for name, result in results.items():
         if _errors(result) is None or not all(hasattr(result, x) for x in _NEEDED):
             raise OptionError(
@@ -158,6 +174,8 @@ def _errors(result: Any) -> Any:
 
 def _outcome(result: Any) -> str:
     """The outcome's name, where statsmodels keeps it or where linearmodels does."""
+    if isinstance(result, Fixest):
+        return result.outcome
     model = getattr(result, "model", None)
     dependent = getattr(model, "dependent", None)
     names = getattr(dependent, "cols", None) or getattr(dependent, "vars", [""])
@@ -215,7 +233,10 @@ def _facts(result: Any, renames: Mapping[str, str]) -> dict[str, str]:
     facts = {"Outcome": renames.get(outcome, outcome), "Observations": f"{int(result.nobs):,}"}
     if record is None:
         groups = getattr(result, "n_groups", None)
-        return facts | {"Clusters": "" if groups is None else f"{np.min(groups):,}"}
+        return facts | {
+            "Fixed effects": result.fixed_effects if isinstance(result, Fixest) else "",
+            "Clusters": "" if groups is None else f"{np.min(groups):,}",
+        }
     is_clustered = np.isfinite(record.df) and record.method.lags is None
     return facts | {
         "Estimand": record.estimand.abbreviation,

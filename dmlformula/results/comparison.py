@@ -74,5 +74,5 @@ class Comparison(Mapping[str, Results]):
         record = next(iter(self.values()))._record
         name = record.pick(parameter)[1]
         rows = self.summary_frame(alpha).xs(name, level="parameter").to_numpy()
-        label = f"Effect of {name} on {record.outcome}, with {confidence(alpha)} interval"
+        label = f"{record.quantity_of(name)}, with {confidence(alpha)} interval"
         return plots.coefficients(list(self), rows[:, 0], rows[:, -2:], label, ax)

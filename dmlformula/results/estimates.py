@@ -212,18 +212,24 @@ class Estimates:
             }
         )
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05, details: bool = False) -> Summary:
         """What was estimated and how, the estimates, the quality of the nuisances, and warnings.
+
+        Parameters
+        ----------
+        alpha : float
+        details : bool
+            Also list the columns that the learners saw, and each member of a stack.
 
         Returns
         -------
         statsmodels.iolib.summary.Summary
             With ``as_text``, ``as_html``, ``as_latex`` and ``as_markdown``.
         """
-        return Summary(self._report(alpha))
+        return Summary(self._report(alpha, details))
 
-    def _report(self, alpha: float = 0.05) -> Report:
-        return summarise(self._record, self.summary_frame(alpha), alpha)
+    def _report(self, alpha: float = 0.05, details: bool = False) -> Report:
+        return summarise(self._record, self.summary_frame(alpha), alpha, details)
 
     def plot(self, ax: Any = None, alpha: float = 0.05, joint: bool = False) -> Any:
         """Each estimate with its interval, or with ``joint`` its band. Returns matplotlib axes.

@@ -399,5 +399,6 @@ class ConditionalResults(Results, kind="curve"):
         """
         if self._curve is None or not (numeric := self._curve.numeric):
             return super().plot(ax, alpha, joint)
-        lines, label = self._curve.lines(numeric[0], alpha), f"Effect on {self._record.outcome}"
-        return plots.curves(lines, numeric[0], label, confidence(alpha), ax)
+        lines, label = self._curve.lines(numeric[0], alpha), self._record.quantity
+        zero = not self._record.are_levels
+        return plots.curves(lines, numeric[0], label, confidence(alpha), ax, zero=zero)

@@ -38,6 +38,10 @@ class Sensitivity:
     def _assigned(self) -> str:
         return "instrument" if self._record.instruments else "treatment"
 
+    @property
+    def _noun(self) -> str:
+        return "mean outcome at" if self._record.are_levels else "effect of"
+
     def _limits(self, name: str, cf_y: float, cf_d: float) -> list[float]:
         factor = bias_factor(cf_y, cf_d, self.rho) if cf_y and self.rho else 0.0
         if np.isinf(factor):
@@ -100,7 +104,7 @@ class Sensitivity:
             notes.append(
                 f"If omitted confounders explain {percent(self.cf_y)} of the remaining variation "
                 f"in the outcome and {percent(self.cf_d)} of that in the {self._assigned}, the "
-                f"effect of {name} lies between {show(row.lower)} and {show(row.upper)}. A "
+                f"{self._noun} {name} lies between {show(row.lower)} and {show(row.upper)}. A "
                 f"confounder would have to explain {row.rv:.1%} of both to move it to "
                 f"{self.null:g}; {significance} (one-sided, {100 * self.alpha:g}%)."
             )
@@ -151,7 +155,7 @@ class Sensitivity:
         }
         side = np.copysign(1, self.null - bias.bound(0.0)[0])
         title = f"{'Upper' if side > 0 else 'Lower'} {'confidence limit' if limit else 'bound'}"
-        title += f" on the effect of {name}"
+        title += f" on the {self._noun} {name}"
         return plots.contours(
             lambda cf_d, cf_y: bias.bound(side * bias_factor(cf_y, cf_d, self.rho))[limit],
             marks,
