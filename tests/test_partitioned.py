@@ -116,10 +116,62 @@ def test_neither_order_nor_partitions_matter(column, count, jackknife):
     assert_equal(found.gate("region"), expected.gate("region"))
 
 
-def test_drawn_folds_and_the_sample_do_not_depend_on_the_partitions():
+def test_drawn_folds_and_the_sample_do_not_depend_on_the_files(tmp_path_factory):
     options = {"learner": ["lasso", "tree"], "n_rep": 2} | SMALL
-    first, second = (dml.plr(f"y ~ d | {X}", dd.from_pandas(DATA, k), **options) for k in (2, 7))
+    folders = (written(tmp_path_factory.mktemp("cut"), DATA, count) for count in (2, 12))
+    first, second = (dml.plr(f"y ~ d | {X}", folder, **options) for folder in folders)
     assert_equal(first, second)
+
+
+def test_a_partition_may_come_in_another_order_each_time():
+    frame = dd.from_pandas(DATA, 3)
+    shuffled = frame.map_partitions(lambda rows: rows.sample(frac=1), meta=frame._meta)
+    first, second = (dml.plr("y ~ d | x1", x, learner="forest", **SMALL) for x in (frame, shuffled))
+    assert first.summary_frame().equals(second.summary_frame())
+    assert "learners' errors matter" in " ".join(str(first).split())
+
+
+ROW = np.arange(len(DATA))
+AWKWARD = {
+    "a rare level": (np.where(ROW % 233 == 0, "rare", "usual"), "v", {}),
+    "a rare product": (ROW % 40 == 0, "v * I(firm % 7 == 3)", {}),
+    "rare bins": ((45 + 8 * DATA.z2).round(1), "C(v // 10)", {}),
+    "spellings": (np.where(DATA.z, "yes", "no").astype(object), "v", {}),
+    "filled text": (np.array(["a", "b", None])[ROW % 3], "C(v.fillna('none'))", {}),
+    "long identifiers": (
+        pd.Series(10**17 + DATA.firm, dtype="Int64").mask(ROW == 0),
+        "1",
+        {"cluster": "v"},
+    ),
+    "times": (pd.Timestamp(0) + pd.to_timedelta(12 * DATA.firm, "h"), "1", {"cluster": "v"}),
+}
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_what_only_some_files_or_rows_have(tmp_path, case, quiet):
+    values, term, options = AWKWARD[case]
+    data = DATA.assign(v=values).sort_values("firm", key=lambda x: x % 2, kind="stable")
+    if case == "spellings":
+        data["v"] = data.v.where(ROW < 3000, data.v.str.title())
+    formula, path = f"y ~ b | x1 + {term}", written(tmp_path, data, [1000, 3000])
+    found, expected = (
+        dml.irm(formula, x, **SAME, **options, sample_size=300) for x in (path, data)
+    )
+    np.testing.assert_allclose([found.params, found.bse], [expected.params, expected.bse], 1e-4)
+
+
+def test_codes_and_orders_that_differ_between_files(tmp_path):
+    data = DATA.assign(v=np.array(["01", "02", "10", "11"])[ROW % 4]).sort_values("v")
+    for k, rows in enumerate(np.split(ROW, 3)):
+        own = data.iloc[rows]
+        own.assign(o=pd.Categorical("v" + own.v, ordered=True)).to_parquet(
+            tmp_path / f"{k}.parquet"
+        )
+    (tmp_path / "_SUCCESS").touch()
+    expected = dml.plr("y ~ d | x1 + v", data, **SAME)
+    found = dml.plr("y ~ d | x1 + v", [tmp_path, tmp_path / "0.parquet"], **SAME, **SMALL)
+    assert_equal(found.gate("v"), expected.gate("v"))
+    assert_equal(dml.plr("y ~ d | x1 + o", tmp_path / "*", **SAME, **SMALL), expected)
 
 
 def test_the_lasso_learns_from_all_rows(files):
@@ -224,6 +276,7 @@ def test_a_damaged_or_different_file_is_named(tmp_path):
         (dml.plr, "y ~ d | x1", {"hac": 3}, "in order"),
         (dml.plr, "y ~ d | x1", {"cluster": ["firm", "region"]}, "two-way"),
         (dml.plr, "y ~ d | x1", {"weights": DATA.w}, "an array"),
+        (dml.plr, "y ~ scale(d) | x1", {}, "figures from the sample"),
         (dml.plr, "y ~ d | lag(x1)", {}, "one row's columns"),
         (dml.plr, "y ~ d | I(x1 - x1.mean())", {}, "depends on all the rows"),
         (dml.plr, "y ~ d | x1 + C(firm)", {"cluster": "firm"}, "within clusters"),

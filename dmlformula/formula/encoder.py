@@ -99,6 +99,11 @@ class Encoder:
             expression.state = copy.deepcopy(self._states[label])
         return terms
 
+    @property
+    def learned_from_rows(self) -> str | None:
+        """A factor that took figures from the fitted rows, as ``scale`` and ``bs`` do."""
+        return next((label for label, state in self._states.items() if any(state.values())), None)
+
     @cached_property
     def depends_on_other_rows(self) -> str | None:
         """A factor that changes when it is evaluated on the low or the high rows alone."""
@@ -129,7 +134,7 @@ class Encoder:
         frame = self.sample.iloc[[*rows, 0]].reset_index(drop=True)
         frame[name] = frame[name].mask(frame.index == len(rows))
         columns = self._resolved(Source(frame)).expressions[label].columns
-        return [column.read(np.array([len(rows)])) for column in columns]
+        return [column.read(np.array([len(rows)])).astype(object) for column in columns]
 
 
 def _take(value: Value, rows: Ints) -> Value:

@@ -17,7 +17,7 @@ from formulaic.utils.stateful_transforms import stateful_eval
 
 from ..arrays import Floats, Ints, Mask
 from ..errors import DataError, DMLError, FormulaError, quoted, suggest
-from ..frames.columns import Column, Rows, check_finite, date_error
+from ..frames.columns import OFF, ON, Column, Rows, check_finite, date_error
 from ..frames.source import Source
 from ..runtime.workers import for_columns
 from .lags import NAMES as LAGS
@@ -380,7 +380,11 @@ def present_rows(n_rows: int, columns: list[Column]) -> Mask:
 def recoded(label: str, new: pd.Categorical, fitted: pd.Categorical) -> pd.Categorical:
     """New rows' labels as the fitted levels, whether they are held as numbers or as text."""
     position = {x: k for k, level in enumerate(fitted.categories) for x in (str(level), level)}
-    found = [position.get(level, position.get(str(level))) for level in new.categories]
+    # Yes and no are read in any letter case.
+    words = {str(x).casefold(): k for x, k in position.items() if str(x).casefold() in OFF | ON}
+    found = [
+        position.get(x, position.get(str(x), words.get(str(x).casefold()))) for x in new.categories
+    ]
     if unseen := [level for level, k in zip(new.categories, found, strict=True) if k is None]:
         raise DataError(
             f"`{label}` has a level that the fit did not see: {quoted(unseen)}. Its levels are "

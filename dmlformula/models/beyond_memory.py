@@ -76,7 +76,9 @@ class PartitionedFit:
                 return None
         elif len(columns) < len(partitions.columns):
             columns = list(dict.fromkeys([*columns, *self._used(self._reading())]))
-        passes = Passes(partitions, columns, replace(self.options, progress=False))
+        passes = Passes(
+            replace(partitions, keep_order=True), columns, replace(self.options, progress=False)
+        )
         frame = joined(passes.total("Reading", lambda frame: [frame], list.__add__))
         index = [name for name in partitions.index if name in frame]
         return frame.set_index(index) if index else frame
@@ -157,7 +159,7 @@ class PartitionedFit:
         return replace(reading.call, source=Source({}), scope=scope)
 
     def _sample(self, call: Call, found: Survey) -> Design:
-        call = replace(call, source=Source(found.sample()), is_sample=True)
+        call = replace(call, source=Source(found.sample(call)), is_sample=True)
         # Factors are left to the learners, as their effects cannot be removed in the sample.
         model = replace(self.model, absorbs=False)
         self._refuse_design(build_design(call, model))
@@ -172,10 +174,16 @@ class PartitionedFit:
         return design.leaving_out(found.complete - found.used, "of weight zero are left out")
 
     def _refuse_design(self, sample: Design) -> None:
-        for encoder in sample.variables.encoders.values():
+        for part, encoder in sample.variables.encoders.items():
+            if part in "yd" and (label := encoder.learned_from_rows):
+                self._refuse(
+                    f"`{label}`",
+                    "it would take its figures from the sample, and so change what the estimate "
+                    "means. Write them out, as in `I((x - 3.2) / 1.5)` or `x + I(x**2)`",
+                )
             if label := encoder.depends_on_other_rows:
                 self._refuse(
-                    f"`{label}`", "it depends on all the rows, unlike `center`, `scale` and `bs`"
+                    f"`{label}`", "it depends on all the rows. Write out the figures that it needs"
                 )
         for name, factor in sample.factors.items():
             if factor.n_levels > MOST_DUMMIES or sample.x.sparse is not None:

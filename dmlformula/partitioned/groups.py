@@ -11,10 +11,10 @@ from ..arrays import Ints
 from ..data.design import Design
 from ..errors import DataError, DMLWarning, FormulaError, OptionError
 from ..formula.encoder import Encoder
-from ..formula.expressions import present_rows
+from ..formula.expressions import Expression, present_rows
 from ..formula.parser import Term
-from ..formula.terms import Terms, labels_of
-from ..postestimation.groups import as_formula, as_labels, check_count, judge_group, level_names
+from ..formula.terms import Terms
+from ..postestimation.groups import MAX_GROUPS, as_formula, as_labels, judge_group, level_names
 from ..postestimation.moderators import written_terms
 from .sums import GroupSums
 
@@ -51,10 +51,8 @@ class Groups:
                 f"`{label}` depends on all the rows, which are not in memory. Give the cut points "
                 "yourself, as in `pd.cut(x, [0, 10, 100])`."
             )
-        levels = {k: list(as_labels(k, value).categories) for k, value in values.items()}
-        check_count(
-            ":".join(levels), int(np.prod([*map(len, levels.values())])), labels_of(expanded)[-1]
-        )
+        levels = {x.label: list(_labels(x, rows).categories) for x in terms.of(expanded)}
+        _check_count(levels, int(np.prod([*map(len, levels.values())])))
         constants = {k: v for x in terms.of(expanded) for k, v in x.constants.items()}
         return cls(expanded, constants, levels)
 
@@ -70,9 +68,9 @@ class Groups:
         rows = np.flatnonzero(present_rows(design.n, terms.columns(self.terms)))
         if not len(rows):
             return {}
-        labels = {x.label: as_labels(x.label, x.evaluate(rows)) for x in terms.of(self.terms)}
+        labels = {x.label: _labels(x, rows) for x in terms.of(self.terms)}
         grouped = pd.DataFrame(labels).assign(**{"": 0}).groupby([*labels, ""], observed=True)
-        check_count(self.label, grouped.ngroups, list(labels)[-1])
+        _check_count(labels, grouped.ngroups)
         return {key[:-1]: rows[own] for key, own in grouped.indices.items()}
 
     def named(self, keys: list[Any]) -> tuple[list[Hashable], list[str]]:
@@ -93,3 +91,18 @@ class Groups:
             for label, count in zip(arms.labels if arms else (), own.units_by_arm, strict=False):
                 counts[f" with `{label}`"] = count
             yield from filter(None, [judge_group(sample, name, counts)])
+
+
+def _labels(factor: Expression, rows: Ints) -> pd.Categorical:
+    """A column of codes stays text, though one partition's may all read as numbers."""
+    if factor.reads == [factor.label]:
+        return factor.inputs[0].labels(rows)
+    return as_labels(factor.label, factor.evaluate(rows))
+
+
+def _check_count(factors: Mapping[str, Any], count: int) -> None:
+    if count > MAX_GROUPS:
+        raise DataError(
+            f"`{':'.join(factors)}` makes over {MAX_GROUPS} groups. Bin it at cut points of your "
+            "own, as in `pd.cut(x, [0, 10, 100])`."
+        )

@@ -42,9 +42,7 @@ def _label_keys(column: Column) -> Ints:
     if not column.is_numeric:
         labels = column.labels(slice(None))
         if not (levels := Column(column.name, labels.categories)).is_numeric:
-            return pd.util.hash_array(np.asarray(labels.categories.astype(str), object))[
-                labels.codes
-            ]
+            return _text_keys(pd.Series([*map(str, labels.categories)], dtype=str))[labels.codes]
         return _label_keys(levels)[labels.codes]
     values = column.stored
     if values.dtype.kind != "f":
@@ -53,6 +51,14 @@ def _label_keys(column: Column) -> Ints:
     values = values.astype(float)
     whole = (values == np.rint(values)) & (np.abs(values) < 2**63)
     return np.where(whole, (values * whole).astype(np.int64), values.view(np.int64)).view(np.uint64)
+
+
+def _text_keys(texts: pd.Series) -> Ints:
+    """Digits count as their number, which is how another file may hold them."""
+    keys = pd.util.hash_array(texts.to_numpy(object))
+    whole = texts.str.fullmatch(r"0|-?[1-9]\d{0,17}").to_numpy()
+    keys[whole] = texts[whole].astype(np.int64).to_numpy().view(np.uint64)
+    return keys
 
 
 @dataclass(frozen=True)

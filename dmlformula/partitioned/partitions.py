@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from glob import has_magic
+from itertools import chain
 from typing import Any
 from urllib.parse import unquote
 
 import pandas as pd
 lazy from dask import delayed
+lazy from dask.utils import natural_sort_key
 lazy from fsspec.core import get_fs_token_paths
-lazy from pyarrow import ArrowException, dataset, schema, types
+lazy from pyarrow import ArrowException, dataset, int64, schema, types, uint64
 
 from ..errors import DataError, OptionError, quoted
 
@@ -44,6 +47,8 @@ class Partitions:
     shared: Sequence[Any]
     index: Sequence[Any]
     lazy: Callable[[list[Any]], list[Any]]
+    keep_order: bool = True
+    """Whether a partition's rows come in one order each time, as after a merge they need not."""
 
     @classmethod
     def of(cls, data: Any) -> Partitions:
@@ -61,7 +66,9 @@ class Partitions:
         index = [name for name in data._meta.index.names if name and name not in data.columns]
         data = data.reset_index() if index else data
         columns = list(data.columns)
-        return cls(names, lengths, columns, columns, index, lambda own: data[own].to_delayed())
+        return cls(
+            names, lengths, columns, columns, index, lambda own: data[own].to_delayed(), False
+        )
 
     def head(self) -> pd.DataFrame:
         """The first partition that has rows, with the columns that all have."""
@@ -88,17 +95,22 @@ def _of_files(given: Any) -> Partitions:
     if absent := [path for path in found if not system.exists(path)] or (not found and paths):
         raise DataError(f"There is no file or folder {quoted(absent)}.")
 
+    if any(map(has_magic, paths)):
+        # Writers leave markers, such as `_SUCCESS`, beside the files.
+        found = [x for x in found if not x.rpartition("/")[2].startswith(("_", "."))]
+        found.sort(key=natural_sort_key)
+
     def opened(path: str, **settings: Any) -> Any:
         return dataset.dataset(path, format="parquet", filesystem=system, **settings)
 
+    # With a schema given, no file is opened yet, and so a damaged one can be named.
+    listed = (sorted(opened(x, schema=schema([])).files, key=natural_sort_key) for x in found)
     fragments = []
-    for path in found:
-        # With a schema given, no file is opened yet, and so a damaged one can be named.
-        for file in opened(path, schema=schema([])).files:
-            with _reading(file):
-                (fragment,) = opened(file).get_fragments()
-                fragment.ensure_complete_metadata()
-            fragments.append(fragment)
+    for file in dict.fromkeys(chain.from_iterable(listed)):
+        with _reading(file):
+            (fragment,) = opened(file).get_fragments()
+            fragment.ensure_complete_metadata()
+        fragments.append(fragment)
     if not fragments:
         raise DataError(f"There are no files in {quoted(paths)}.")
     keys = _folder_keys([fragment.path for fragment in fragments])
@@ -176,7 +188,15 @@ class _Piece:
         with _reading(self.fragment.path):
             stored = [name for name in columns if name in self.fragment.physical_schema.names]
             table = self.fragment.to_table(columns=stored, use_threads=False, batch_size=2**30)
-        frame = table.to_pandas(split_blocks=True, use_threads=False, ignore_metadata=True)
+        # By way of floats, long identifiers with gaps would lose their last digits.
+        whole = {int64(): pd.Int64Dtype(), uint64(): pd.UInt64Dtype()}
+        gaps = any(column.null_count and column.type in whole for column in table.columns)
+        frame = table.to_pandas(
+            split_blocks=True,
+            use_threads=False,
+            ignore_metadata=True,
+            types_mapper=whole.get if gaps else None,
+        )
         return frame.assign(**{k: self.keys[k] for k in columns if k not in stored})
 
 

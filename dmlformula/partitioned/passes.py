@@ -40,6 +40,8 @@ class Passes:
         parcel = dask.delayed(cloudpickle.dumps((measure, add)), traverse=False)
         names, lengths = self.partitions.names, self.partitions.lengths
         frames, starts = self.partitions.lazy(list(self.columns)), accumulate(lengths, initial=0)
+        if not self.partitions.keep_order:
+            frames = [dask.delayed(_in_fixed_order)(frame) for frame in frames]
         level = each = [
             dask.delayed(_measured)(parcel, frame, name, start, length)
             for frame, name, start, length in zip(frames, names, starts, lengths, strict=False)
@@ -72,6 +74,11 @@ def _computed(total: Any, each: list[Any], tick: Callable[[], Any], threads: int
         return future.result()
     finally:
         client.cancel([future, *marks])
+
+
+def _in_fixed_order(frame: pd.DataFrame) -> pd.DataFrame:
+    """A row's fold follows from its position, which must then be the same in every pass."""
+    return frame.iloc[pd.util.hash_pandas_object(frame, index=False).to_numpy().argsort()]
 
 
 def _measured(parcel: bytes, frame: pd.DataFrame, name: str, start: int, length: int) -> Any:

@@ -22,6 +22,7 @@ from ..estimation.uncertainty import covariance_of, noise_of
 from ..inference.covariance import Dependence
 from ..inference.instruments import Instruments
 from ..inference.rare_events import EVENTS
+from ..learning.default import MANY_ROWS, Default
 from ..postestimation.diagnostics import unstable
 from ..postestimation.heterogeneity import group_strengths
 from ..postestimation.moderators import products
@@ -43,6 +44,13 @@ class Scan:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (cloudpickle.dumps(vars(self)),)
+
+    @property
+    def _beyond_sample(self) -> float:
+        """The share of the allowance that counts: all of it, if it would in memory too."""
+        drawn, count = self.run.design.n, sum(self.passes.partitions.lengths)
+        is_default = isinstance(self.run.learners["outcome"], Default)
+        return 1.0 if is_default and drawn > MANY_ROWS else max(0.0, 1 - drawn / count) ** 2
 
     def _sums(self, grouping: Grouping) -> Iterator[Sums]:
         usual = pd.Series(self.run.design.y[:10_000]).mode().iloc[0]
@@ -70,7 +78,7 @@ class Scan:
             covariance=covariance_of(estimate, Sample(), dependence),
             noise=noise_of(estimate, Sample(), dependence),
             overlaps=sums.overlaps,
-            allowance=np.kron(split.allowance, np.eye(len(order))),
+            allowance=np.kron(split.allowance, np.eye(len(order))) * self._beyond_sample,
         )
         return split, stages
 

@@ -1,24 +1,20 @@
-"""The first pass: count the rows, and draw the sample that is checked and learned from.
-
-Beside its random rows the sample holds one for each level and each extreme of every column. So it
-is coded as all the rows would be, and a slip in one cell shows in it.
-"""
+"""The first pass: count the rows, and draw the sample that is checked and learned from."""
 
 from collections import Counter
 from dataclasses import replace
 from functools import partial
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 lazy from dask.dataframe.dispatch import concat
 
-from ..arrays import Ints, Mask, spread_rows
-from ..data.factors import MOST_DUMMIES
+from ..arrays import Mask, spread_rows
 from ..data.reading import Call, Reading, complete_rows
 from ..data.rows import check_missing, check_weights, gaps_in
-from ..frames.source import Source, tidy_header
+from ..frames.source import Source
+from .examples import discrete_columns, example_rows
 from .keys import scrambled
 from .passes import Passes
 
@@ -36,17 +32,23 @@ class Survey(NamedTuple):
     weight: float
     gaps: Counter[str]
 
-    def sample(self) -> pd.DataFrame:
+    def sample(self, call: Call) -> pd.DataFrame:
         """The random rows, and those examples that the whole data need."""
         drawn, examples = joined(self.drawn), joined(self.examples)
-        needed = _examples(Source(examples), _discrete(drawn.iloc[spread_rows(len(drawn), _HEAD)]))
+        discrete = discrete_columns(drawn.iloc[spread_rows(len(drawn), _HEAD)])
+        needed = example_rows(Reading(replace(call, source=Source(examples))), discrete)
         examples = examples.iloc[needed]
         return joined([drawn, examples[~examples.index.isin(drawn.index)]])
 
 
 def joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
     """Frames one above the other. Categories stay such, though each frame has its own."""
-    return concat([frame for frame in frames if len(frame)] or frames[:1], uniform=True)
+    frames = [frame for frame in frames if len(frame)] or frames[:1]
+    for name, kind in frames[0].dtypes.items():
+        # Orders of different categories do not make one order.
+        if getattr(kind, "ordered", False) and any(x[name].dtype != kind for x in frames):
+            frames = [x.astype({name: pd.CategoricalDtype(ordered=False)}) for x in frames]
+    return concat(frames, uniform=True)
 
 
 class Usable(NamedTuple):
@@ -87,25 +89,6 @@ def _surveyed(call: Call, share: float, seed: int, frame: pd.DataFrame) -> Surve
     weight = len(frame)
     if call.weights is not None:
         weight = source.variable("weights", call.weights).numbers(slice(None), "weights").sum()
-    examples = frame.iloc[_examples(source, _discrete(frame.iloc[:_HEAD]))]
+    reading = Reading(replace(call, source=source))
+    examples = frame.iloc[example_rows(reading, discrete_columns(frame.iloc[:_HEAD]))]
     return Survey([frame[drawn]], [examples], complete, len(frame), weight, Counter(gaps))
-
-
-def _discrete(rows: pd.DataFrame) -> set[str]:
-    """The columns that have no more values in some rows than a factor may."""
-    return {tidy_header(name) for name, values in rows.items() if values.nunique() <= MOST_DUMMIES}
-
-
-def _examples(source: Source, discrete: set[str]) -> Ints:
-    """The rows of each number's least and greatest value, and the first of each discrete value."""
-    rows: list[Any] = []
-    for column in map(source.column, source.names):
-        values = column.floats(slice(None)) if column.is_numeric else column.codes(slice(None))
-        assert values is not None
-        if column.is_numeric:
-            known = values if column.missing is None else np.nan_to_num(values)
-            rows.append([known.argmin(), known.argmax()])
-        if column.name in discrete:
-            # One level more than is allowed still shows that a factor is too large.
-            rows.append(np.flatnonzero(~pd.Series(values).duplicated())[: MOST_DUMMIES + 1])
-    return np.unique(np.concatenate(rows))

@@ -13,10 +13,10 @@ from scipy.special import expit
 from ..crossfit.crossfit import CrossFit, Target
 from ..data.controls import Controls
 from ..learning.apart import fit_folds_apart
-from ..learning.base import Job, Learner, Predicted, Predictor, by_fold, predict
-from ..learning.linear import Linear, Ridge
+from ..learning.base import Complaint, Job, Learner, Predicted, Predictor, by_fold, predict
+from ..learning.linear import Lasso, Linear
 from ..learning.linear.columns import Columns
-from ..learning.linear.model import LinearFit, LinearFits
+from ..learning.linear.model import UNCONVERGED, LinearFit, LinearFits
 from ..learning.linear.moments import CellMoments
 from ..learning.linear.ordinary import from_moments
 from ..learning.simple import Known
@@ -25,7 +25,8 @@ from .replay import Scorer, on_rows
 
 _MOST_COLUMNS = 1_000
 # Newton's error is the square of its last step, here a root mean square in the log odds.
-_MOST_STEPS, _SETTLED = 10, 1e-5
+_MOST_STEPS, _SETTLED = 30, 1e-6
+_LONGEST_STEP, _JUDGED_ROWS = 1.0, 20_000
 
 
 class Teaching(CrossFit):
@@ -53,7 +54,7 @@ class Teaching(CrossFit):
                 learned.from_sample += job.names
             return predicted
         some, own = on_rows(x, job, self.folds, self._learned_from(columns[0].request)[0])
-        complaints = []
+        complaints: list[Complaint] = []
         with self._turn:
             if job.kind == "mean":
                 moments = self._total(job, position, _moments, CellMoments.plus)
@@ -62,7 +63,7 @@ class Teaching(CrossFit):
                 )
                 complaints = predicted.complaints
             else:
-                predictors = self._logits(some, own, position)
+                predictors = self._logits(some, replace(own, complaints=complaints), position)
             learned.predictors[position] = predictors
         held_out = (x.take(job.folds.test_rows(fold)) for fold in range(len(job.folds)))
         return Predicted(
@@ -78,25 +79,43 @@ class Teaching(CrossFit):
     def _logits(self, x: Controls, job: Job, position: int) -> list[Predictor]:
         """Newton's method on all rows. Each step is weighted least squares, and takes a pass.
 
-        It starts from a light ridge on the sample, which a rare level cannot separate.
+        It starts from a lasso on the sample, whose penalty keeps a rare level out.
         """
         columns, blank = Columns.of(x), x.take(np.arange(0))
         # Every fold needs a model, though the sample may have none of its rows in this arm.
         every = replace(job, folds=replace(job.folds, test=job.folds.train | job.folds.test))
-        models = Ridge(1.0).models(columns, every)
+        models = Lasso(3 / np.sqrt(x.shape[0])).models(columns, every)
         for _ in range(_MOST_STEPS):
             sent = {key: model.on(blank) for key, model in models.items() if model.logistic}
             moments, moved = self._total(job, position, partial(_newton, sent), _each_plus), 0.0
             for (fold, target), own in moments.items():
                 found = from_moments(columns, job, own, job.folds.train[fold])
-                before, rows = models[fold, target], np.arange(min(x.shape[0], 10_000))
-                models[fold, target] = after = replace(found[0], logistic=True) if found else before
-                moved = max(moved, np.std(after.index(rows) - before.index(rows)))
                 if not found:
                     self._scorer.learned.from_sample.append(job.names[target])
+                    continue
+                models[fold, target], size = _stepped(models[fold, target], found[0])
+                moved = max(moved, size)
             if moved < _SETTLED:
-                break
+                return by_fold(models, x)
+        job.warn(Linear(), 0, 0, UNCONVERGED)
         return by_fold(models, x)
+
+
+def _stepped(before: LinearFit, goal: LinearFit) -> tuple[LinearFit, float]:
+    """Newton's step, cut short where it could overshoot, and the size of the whole step."""
+    # The sample's last rows include one of each level.
+    rows = np.arange(before.columns.n_rows)[-_JUDGED_ROWS:]
+    start, end = before.index(rows), goal.index(rows)
+    # A row far out on a control moves far, in proportion to its own log odds.
+    share = 1 / max(np.max(np.abs(end - start) / (_LONGEST_STEP + np.abs(start) / 2)), 1)
+    level = before.level + before.coef @ (goal.centre - before.centre)
+    stepped = replace(
+        goal,
+        level=level + share * (goal.level - level),
+        coef=before.coef + share * (goal.coef - before.coef),
+        logistic=True,
+    )
+    return stepped, float(np.sqrt(np.mean(expit(start) * expit(-start) * (end - start) ** 2)))
 
 
 def _measured[T](

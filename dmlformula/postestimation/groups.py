@@ -35,15 +35,6 @@ def as_formula(design: Design, by: Any) -> Any:
     return by
 
 
-def check_count(label: str, count: int, name: str) -> None:
-    """Refuse too many groups, of which a variable made the last."""
-    if count > MAX_GROUPS:
-        raise DataError(
-            f"`{label}` makes {count:,} groups, and the limit is {MAX_GROUPS}. Bin it, as in "
-            f"`gate('pd.qcut({name}, 5)')`, or use `.cate()`."
-        )
-
-
 def _group_variables(
     design: Design, by: Any, scope: Mapping[str, Any]
 ) -> tuple[dict[str, pd.Categorical], Mask, list[Column]]:
@@ -94,7 +85,11 @@ def find_groups(design: Design, by: Any, scope: Mapping[str, Any]) -> Moderators
         raise FormulaError("`gate` needs a variable to group by.")
     names, code = [""], np.zeros(np.count_nonzero(present), dtype=np.int64)
     for name, labels in variables.items():
-        check_count(label, len(names) * len(labels.categories), name)
+        if (count := len(names) * len(labels.categories)) > MAX_GROUPS:
+            raise DataError(
+                f"`{label}` makes {count:,} groups, and the limit is {MAX_GROUPS}. Bin it, as in "
+                f"`gate('pd.qcut({name}, 5)')`, or use `.cate()`."
+            )
         code = code * len(labels.categories) + labels.codes
         levels = level_names(name, list(labels.categories))
         names = [f"{outer}:{level}" if outer else level for outer in names for level in levels]

@@ -225,7 +225,7 @@ def contours(
     assigned: str,
     ax: Any,
 ) -> Any:
-    """A bound over (cf_d, cf_y), with the null's contour, the scenario, the RV and any benchmarks."""
+    """A bound over (cf_d, cf_y), with the null's contour, the scenario, the RV and benchmarks."""
     ax = _axes(
         ax, f"Confounding of the {assigned} (cf_d)", "Confounding of the outcome (cf_y)", (7.2, 4.6)
     )
