@@ -39,7 +39,7 @@ CLAIMS = {
     ),
     # Cheng and Hoekstra find that the laws raised homicides by about 8%.
     "panels.md": lambda v, _: (
-        all(near(v[name], 0.08, 2) for name in ("within", "static", "overall"))
+        all(near(v[name], 0.08, 2) for name in ("within", "static", "overall", "plain"))
         and v["response"].params.iloc[-1] > v["response"].params.iloc[0]
     ),
     "reporting.md": lambda v, text: near(v["main"], 9247, 1) and r"\label{tab:assets}" in text,

@@ -187,7 +187,48 @@ def test_a_table_says_that_rows_were_trimmed_and_that_cohorts_are_small(quiet):
     assert table.as_frame().loc["Estimand", "A"] == "ATE, trimmed"
     text = " ".join(table.as_text().split())
     assert f"from 0.4 to 0.6, which leaves out {600 - trimmed.nobs} of 600" in text
-    assert "Note, B: Small cohorts" in text
+    assert "B: Small cohorts" in text
+
+
+def test_a_tables_notes_give_the_finding_in_its_own_labels(quiet):
+    data = DATA.assign(**{"z. A": np.arange(len(DATA)) % 2})
+    weak = dml.pliv("y ~ d | x1 | `z. A`", data, learner="linear")
+    table = dml.table({"A": weak, "B": weak}, labels={"d": "Training"})
+    assert re.fullmatch(
+        r"A, B: Weak first stage: F = [\d.]+ for Training, below 10\.", table.notes[1]
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_table_takes_pyfixests_results():
+    import pyfixest
+
+    castle = dml.datasets.load_castle()
+    theirs = pyfixest.feols("l_homicide ~ post | sid + year", castle, vcov={"CRV1": "sid"})
+    ours = dml.plr("l_homicide ~ post | 1", castle, absorb="sid + year", cluster="sid")
+    cells = dml.table(theirs, ours).as_frame()
+    for row in ("post", "Outcome", "Fixed effects", "Observations", "Clusters"):
+        assert cells.loc[row, "(1)"] == cells.loc[row, "(2)"] != ""
+
+
+def test_the_summary_shows_the_terms_as_typed_and_the_rest_on_request():
+    data = DATA.assign(g=np.array(list("abc"))[np.arange(len(DATA)) % 3])
+    result = dml.plr("y ~ d | bs(x1, df=4) + g", data, learner=["lasso", "tree"], n_rep=1)
+    short, long = (" ".join(str(result.summary(details=x)).split()) for x in (False, True))
+    assert "Controls: bs(x1, df=4), g Learner" in short and f"dmlformula {dml.__version__}" in short
+    assert "Weight" not in short and "Weight" in long and "g[T.b]" in long
+
+
+def test_mean_outcomes_are_not_called_effects():
+    result = fit("irm", DATA, estimand="apo")
+    axes = [
+        result.plot(),
+        result.plot_splits(),
+        result.cate("x1").plot(),
+        result.sensitivity().plot(),
+    ]
+    labels = [ax.get_xlabel() + ax.get_ylabel() + ax.get_title() for ax in axes]
+    assert not any("effect" in text.lower() for text in [*labels, str(result.sensitivity())])
 
 
 def test_hostile_names_stay_text_in_plots():

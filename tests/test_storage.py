@@ -60,7 +60,7 @@ def test_every_kind_of_result_of_version_one_prints_what_it_did(kind, tmp_path):
     loaded.save(tmp_path / "again.json")
     for result in (loaded, dml.load(tmp_path / "again.json")):
         assert (result.params.tolist(), result.bse.tolist()) == (then["params"], then["bse"])
-        assert words(str(result.summary())) == words("\n".join(then["summary"]))
+        assert words(str(result.summary(details=True))) == words("\n".join(then["summary"]))
         assert not Counter(words("\n".join(then["table"]))) - Counter(words(str(dml.table(result))))
         assert hasattr(result, "first_stage") == (kind in ("pliv", "iivm"))
         assert hasattr(result, "aggregate") == (kind == "did")
