@@ -184,3 +184,19 @@ def test_nlcom_names_what_it_cannot_do():
             fit.nlcom(text)
     assert "far from linear" in fit.nlcom("d / t").summary().as_text()
     assert "far from linear" not in fit.nlcom("t / d").summary().as_text()
+
+
+@pytest.mark.parametrize(("controls", "by"), [("x", "g"), ("1", "g"), ("x + h", "h > 0")])
+def test_groups_that_move_the_outcome_need_not_be_controls(controls, by):
+    rng = np.random.default_rng(0)
+    x, h = rng.standard_normal((2, 5000))
+    d, g = rng.integers(0, 2, 5000), 1 * (h > 0)
+    data = {"k": rng.poisson(np.exp(0.3 * x - 1 + 1.5 * g + d * g)), "d": d, "x": x, "g": g, "h": h}
+    found = dml.plr(f"k ~ d | {controls}", data, family="poisson", **LINEAR).gate(by)
+    assert (abs(found.params - [0, 1]) < 3 * found.bse).all()
+
+
+def test_a_ratios_tests_agree_with_its_p_value():
+    found = dml.irm("event ~ t | x1", DATA[:150], contrast="odds-ratio", **LINEAR)
+    for test in (found.t_test("t = 1"), found.wald_test("2 * t = 2")):
+        assert test.pvalue == pytest.approx(found.pvalues["t"])

@@ -84,3 +84,12 @@ def test_a_confounder_that_could_be_the_whole_first_stage_leaves_no_bound():
     assert found.bounds.iloc[0, [0, 1, 3, 4]].tolist() == [-np.inf, -np.inf, np.inf, np.inf]
     assert 0 < found.rva.item() < found.rv.item() < 0.9
     assert "instrument" in found.plot().get_xlabel()
+
+
+def test_learned_instruments_by_group_under_fixed_effects():
+    data = DATA.assign(g=DATA.index % 3, level=DATA.index % 40).eval("y = y + g * d")
+    fit = dml.pliv(
+        "y ~ d | x + hidden + C(g) | z", data, instruments="learned", absorb="level", **LINEAR
+    )
+    found = fit.gate("g")
+    assert (abs(found.params - [0.5, 1.5, 2.5]) < 3 * found.bse).all() and found.bse.max() < 0.1

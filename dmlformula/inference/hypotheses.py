@@ -65,3 +65,16 @@ def joint_result(statistic: float, count: int, df: float, use_f: bool) -> Any:
     # statsmodels gives NaN at infinite degrees of freedom.
     result.pvalue = np.float64(wald_p_value(statistic, count, df))
     return result
+
+
+def in_logs(
+    r: Floats, q: Floats, params: Floats, covariance: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """The same four for the logarithms of ratios, if each restriction is a = b or a = a number."""
+    counts, sums = np.count_nonzero(r, axis=1), r.sum(axis=1)
+    single, paired = (counts == 1) & (q * sums > 0), (counts == 2) & (sums == 0) & (q == 0)
+    if not (single | paired).all():
+        return r, q, params, covariance
+    logs = np.zeros(len(q))
+    logs[single] = sums[single] * np.log(q[single] / sums[single])
+    return r, logs, np.log(params), covariance / np.outer(params, params)

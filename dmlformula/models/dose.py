@@ -16,7 +16,7 @@ from ..arrays import Floats, standardised
 from ..crossfit.crossfit import CrossFit
 from ..crossfit.requests import Meaning, mean_of
 from ..data.design import Design
-from ..errors import DataError, FormulaError, LearnerError
+from ..errors import DataError, FormulaError, LearnerError, OptionError
 from ..estimation.engine import Run, Split
 from ..estimation.estimate import Estimate
 from ..estimation.record import Estimand, Positions, Record
@@ -165,6 +165,8 @@ def dose(
     >>> list(result.predict({"d": [-1.0, 0.0, 1.0]}, joint=True))
     ['effect', 'se', 'lower', 'upper']
     """
+    if options.get("method") == "dml1":
+        raise OptionError("`dose` fits one curve on all the folds. Leave out `method`.")
     if df is not None:
         check_whole("df", df, 1, _MOST_DF)
     model = Model(

@@ -21,7 +21,7 @@ from ..estimation.record import Estimand
 from ..estimation.residuals import partialled_out, residuals
 from ..estimation.solvers import solve_linear
 from ..fixed_effects.checks import without_singletons
-from ..postestimation.moderators import Moderators, times
+from ..postestimation.moderators import Moderators, times, with_moderators
 from .model import Model
 
 _LEAST_PER_LEVEL = 8
@@ -74,7 +74,8 @@ class IndexScore:
         basis = by.columns if by.present.all() else np.column_stack([by.columns, ~by.present])
         if basis is not by.columns and len(run.design.treatments) > 1:
             raise DataError(f"`{by.label}` is missing in some rows. Fit the model without them.")
-        return replace(run.on(run.design), score=replace(self, basis=basis))
+        # The weights depend on the moderators, so even a randomised treatment's mean does.
+        return replace(run.on(with_moderators(by, run.design)), score=replace(self, basis=basis))
 
     def _spread(self, values: Floats) -> Floats:
         return values if self.basis is None else times(values, self.basis)

@@ -49,10 +49,12 @@ def with_learned_instruments(score: Score, design: Design, fit: CrossFit) -> Est
     names = [f"E[{name}|Z,X]" for name in design.treatments]
     without = [f"E[{name}|X] (first)" for name in design.treatments]
     unknown = [None] * len(names)
-    given_z, given_x = fit(
-        mean_of("treatment", d, name=names, view=_WITH_INSTRUMENTS, meanings=unknown),
-        mean_of("treatment", d, name=without, meanings=unknown),
-    )
+    instruments = dict(zip(design.instruments, design.z.T, strict=True))
+    with fit.on(design.with_further(_WITH_INSTRUMENTS, instruments)):
+        given_z, given_x = fit(
+            mean_of("treatment", d, name=names, view=_WITH_INSTRUMENTS, meanings=unknown),
+            mean_of("treatment", d, name=without, meanings=unknown),
+        )
     # Terms that hold the instruments must stay out of the last regression.
     first_stage = fit.nuisances[shown : shown + len(names)]
     del fit.nuisances[shown:]
@@ -66,17 +68,10 @@ def with_learned_instruments(score: Score, design: Design, fit: CrossFit) -> Est
 
 
 def _learning_instruments(model: Model) -> Model:
-    def reshape(design: Design) -> Design:
-        design = model.reshape(design) if model.reshape else design
-        return design.with_further(
-            _WITH_INSTRUMENTS, dict(zip(design.instruments, design.z.T, strict=True))
-        )
-
     return replace(
         model,
         estimand=model.estimand.qualified("with learned instruments"),
         score=partial(with_learned_instruments, model.score),
-        reshape=reshape,
         needs_all_rows="`instruments='learned'`",
     )
 

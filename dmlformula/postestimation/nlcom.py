@@ -55,6 +55,7 @@ def nonlinear(record: Record, given: Any) -> Record:
         overall=None,
         rule=None,
         curve=None,
+        discontinuity=record.discontinuity and record.discontinuity._replace(conventional=()),
     )
 
 

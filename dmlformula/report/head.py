@@ -172,7 +172,7 @@ def _discontinuity_lines(record: Record) -> dict[str, str]:
         "Local fit": f"order {found.order}, {found.kernel} kernel, by rdrobust",
         "Bandwidth": f"{width} ({for_bias} for the bias)",
         "Rows within it": "{:,} below the cutoff, {:,} at or above".format(*found.rows),
-        "Conventional": _with_error(*found.conventional),
+        "Conventional": _with_error(*found.conventional) if found.conventional else "",
         "First stage": _with_error(*found.first_stage) if found.first_stage else "",
     }
 

@@ -165,11 +165,19 @@ class Estimates:
         adjusted[adjusted.notna()] = multipletests(adjusted.dropna(), method=method)[1]
         return adjusted
 
+    def _tested(self, r: Any, q: Any, covariance: Any) -> tuple[Any, Any, Any, Any]:
+        tested = r, q, self._record.params, covariance
+        return hypotheses.in_logs(*tested) if self._record.estimand.is_ratio else tested
+
     def t_test(self, r_matrix: Any) -> Any:
-        """Test linear hypotheses one by one, such as ``"d1 = d2"``; a matrix works too."""
+        """Test linear hypotheses one by one, such as ``"d1 = d2"``; a matrix works too.
+
+        Like their p-values, hypotheses that ratios are equal, or have some value, are tested and
+        shown in logarithms.
+        """
         record = self._record
         r, q = hypotheses.restrictions(r_matrix, record.names)
-        return hypotheses.t_test(r, q, record.params, record.covariance, record.df_of(r))
+        return hypotheses.t_test(*self._tested(r, q, record.covariance), record.df_of(r))
 
     def wald_test(self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
         """Test linear hypotheses jointly, such as ``"d1 = 0, d2 = 0"``.
@@ -180,7 +188,7 @@ class Estimates:
         r, q = hypotheses.restrictions(r_matrix, self._record.names)
         covariance, noise = self._record.basis_of_test(len(r))
         df = noise.df_jointly(r)
-        return hypotheses.wald_test(r, q, self._record.params, covariance, df, use_f)
+        return hypotheses.wald_test(*self._tested(r, q, covariance), df, use_f)
 
     def f_test(self, r_matrix: Any) -> Any:
         """Test linear hypotheses jointly, with the F statistic."""

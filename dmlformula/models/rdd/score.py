@@ -226,6 +226,8 @@ def rdd(
     widths = np.ravel(1.0 if bandwidth is None else bandwidth)
     if widths.dtype.kind not in "iuf" or len(widths) not in (1, 2) or not (widths > 0).all():
         raise OptionError(f"`bandwidth` must be one or two positive numbers, not {bandwidth!r}.")
+    if options.get("method") == "dml1":
+        raise OptionError("`rdd` makes one local fit on all the folds. Leave out `method`.")
     local = LocalFit(float(cutoff), bandwidth, order, kernel)
     model = Model(
         "rdd",
