@@ -218,3 +218,13 @@ def test_many_workers_in_a_chain_of_firms(declared):
 def test_what_cannot_be_absorbed(absorb, message):
     with pytest.raises(dml.DMLError, match=message):
         dml.plr("y ~ d | x", DATA, absorb=absorb)
+
+
+def test_the_defaults_r2_within_levels_is_that_of_least_squares_on_lines():
+    data = firms().eval("x = x + 3 * t").eval("y = y + x")
+    fits = (
+        dml.plr("y ~ d | x", data, absorb="firm + year", learner=x, n_rep=1)
+        for x in ("auto", "linear")
+    )
+    shown = [f.diagnostics.query("nuisance == 'E[d|X] (demeaned)'").r2.iloc[0] for f in fits]
+    assert shown[0] == pytest.approx(shown[1], abs=0.1)

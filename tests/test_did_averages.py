@@ -62,7 +62,9 @@ def test_a_bad_window(options, message):
 @pytest.mark.parametrize("base", ["varying", "universal"])
 def test_the_plot_marks_the_base_period(base):
     ax = dml.did("y ~ d | 1", DATA, **KEYS, base=base, anticipation=1).plot()
-    assert [(text.get_text(), text.xy[0]) for text in ax.texts] == [("Base period", -2)]
+    assert [(text.get_text(), text.xy[0]) for text in ax.texts] == [
+        ("Base of the later effects", -2)
+    ]
     assert any(line.get_xydata().tolist() == [[-2, 0]] for line in ax.lines) == (
         base == "universal"
     )

@@ -138,7 +138,7 @@ def test_several_treatments_vary_each_in_their_own_way():
     assert groups.equality_test().df_denom == 4
 
 
-def test_rows_without_a_group_are_left_out_and_counted():
+def test_rows_without_a_group_are_left_out_and_counted(quiet):
     data = survey(900).assign(h=lambda f: f.g.mask(f.g == "west"))
     result = fit("irm", data)
     np.testing.assert_allclose(result.gate("h").bse, result.gate("g").bse[:2])

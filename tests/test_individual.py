@@ -227,3 +227,14 @@ def test_an_effect_is_not_extrapolated_without_bound():
     found = dml.irm("y ~ d | .", data, learner="boosting", n_rep=1).iate("x1 + x2")
     near, far = found.predict({"x1": [1.5, 1000], "x2": [1.5, 1000]})["effect"]
     assert 5 < near < 11 and far < 500
+
+
+def test_rows_that_lack_a_control_keep_their_effects():
+    data = dml.datasets.make_irm(2000, p=3).assign(g=lambda f: np.where(f.x3 > 0, "a", "b"))
+    data.loc[::2, "x2"], data.loc[::5, "g"] = np.nan, None
+    fit = dml.irm("y ~ d | x1 + x2 + g", data, missing="indicator", learner="linear", n_rep=1)
+    found = fit.iate(learner="ridge")
+    assert found.effects.notna().all() and found.calibration().nobs == 2000
+    assert found.predict(data).effect.notna().equals(data[["x2", "g"]].notna().all(axis=1))
+    with pytest.warns(dml.DataWarning, match="50% of the fit's rows lack"):
+        assert fit.gate("x2 > 0").nobs == 1000

@@ -112,3 +112,58 @@ def test_the_other_panel_models_follow_the_time_too():
     for model, treatment in ((dml.plpr, "d"), (dml.did, "on")):
         ours = model(f"y ~ {treatment} | lag(x1)", data[::-1], **options)
         assert_same(ours, model(f"y ~ {treatment} | a", data, **options))
+
+
+def _noise_panel(units=600, periods=6):
+    rng = np.random.default_rng(0)
+    u, t = np.divmod(np.arange(units * periods), periods)
+    x, e, z = rng.standard_normal((3, len(u)))
+    return pd.DataFrame({"u": u, "t": t, "x": x, "e": e, "d": 1 * (z > 0), "y": (z > 0) + e})
+
+
+_KEYS = {"unit": "u", "time": "t", "learner": "linear", "n_rep": 1}
+
+
+def test_a_comparison_on_a_missing_lag_is_missing(quiet):
+    data = _noise_panel().assign(before=lambda f: f.groupby("u").x.shift())
+    found, expected = (dml.plr(f"y ~ I({x} > 0) | d", data, **_KEYS) for x in ("lag(x)", "before"))
+    assert (found.nobs, found.params.item()) == (expected.nobs, expected.params.item())
+
+
+def test_a_rule_reads_the_lag_and_never_the_outcome():
+    fit = dml.plr("y ~ d | x + lag(y)", _noise_panel().eval("y = e"), **_KEYS)
+    rule = fit.policy(depth=1, cost=0)
+    assert " y <=" not in str(rule)
+    assert abs(rule.value.tvalues).max() < 3.5
+    for later in ("diff(y) > 0", "lead(y) > 0", "lag(y, -1) > 0"):
+        with pytest.raises(dml.FormulaError, match="is the outcome"):
+            fit.evaluate(later)
+    assert fit.evaluate("lag(y) > 0").nobs == fit.nobs
+
+
+@pytest.mark.parametrize("step", ["10D", "30D", "45D", "36h"])
+def test_evenly_spaced_dates_are_consecutive_periods(step):
+    data = _noise_panel(1, 300).assign(date=pd.date_range("1980", periods=300, freq=step))
+    found, expected = (
+        dml.plr("y ~ lag(d, 2) | x", data, time=time, learner="linear") for time in ("date", "t")
+    )
+    assert (found.nobs, found.params.item()) == (expected.nobs, expected.params.item())
+
+
+@pytest.mark.parametrize("absorb", ["s^t", "u[t]"])
+def test_local_projections_take_effects_that_hold_the_usual_ones(absorb, quiet):
+    data = _noise_panel(300, 12).eval("s = u % 25")
+    found = dml.lp("y ~ d | x", data, horizons=1, lags=1, absorb=absorb, **_KEYS)
+    assert abs(found.params.iloc[0] - 1) < 3 * found.bse.iloc[0]
+
+
+def test_did_takes_no_later_outcome_and_no_adopter_for_never_treated(quiet):
+    data = _noise_panel(1500).assign(g=lambda f: np.array([0, 4, 5])[f.u % 3])
+    data["d"] = 1 * ((data.g > 0) & (data.t >= data.g))
+    data["y"] = data.d + data.e + 2 * ((data.g > 0) & (data.t == data.g - 1))
+    for later in ("lead(y)", "diff(y)"):
+        with pytest.raises(dml.FormulaError, match="later outcome"):
+            dml.did(f"y ~ d | {later}", data, **_KEYS)
+    data.loc[(data.g == 5) & (data.t == 5) & (data.u % 2 == 0), "y"] = np.nan
+    found = dml.did("y ~ d | x", data, anticipation=1, **_KEYS)
+    assert abs(found.params["ATT(4, 4)"] - 1) < 3 * found.bse["ATT(4, 4)"]

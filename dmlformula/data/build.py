@@ -114,6 +114,7 @@ def build_design(call: Call, needs: Requirements) -> Design:
         variables=replace(
             _variables(reading, term_of, d.terms | z.terms),
             typed=reading.typed,
+            imputes=bool(filled),
             control_terms=tuple(seen[0]),
             encoders=encoders,
             dose=_dose_encoder(reading, d, kept),

@@ -40,3 +40,10 @@ def _filled(label: str, value: Value, present: Mask) -> Value:
         return replace(value, labels=pd.Categorical.from_codes(codes, levels, ordered=True))
     filled = {name: np.where(present, x[place], np.median(x)) for name, x in value.items()}
     return filled | {f"{label}[missing]": 1.0 * ~present}
+
+
+def without_flag(label: str, value: Value) -> Value:
+    """A control's value without the flag that marks where it is missing."""
+    if isinstance(value, Categories):
+        return value
+    return {name: x for name, x in value.items() if name != f"{label}[missing]"}

@@ -65,6 +65,8 @@ class Variables:
     clusters: tuple[str, ...]
     index: dict[str, str]
     """The names of the unit and the time."""
+    imputes: bool = False
+    """Whether rows that lack a control were kept."""
     typed: tuple[str, ...] = ()
     """The terms of the formula's controls, as they are shown."""
     control_terms: tuple[Term, ...] = ()

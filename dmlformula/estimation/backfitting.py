@@ -83,6 +83,10 @@ def _within(fit: CrossFit, effects: Effects, requests: Sequence[Request]) -> lis
             )
             for request, target, line, name in zip(requests, targets, lines, names, strict=True)
         )
+        # The lines that were put back are no part of the variance within the levels.
+        variances = np.hstack([mean((own - mean(own)) ** 2) for own in demeaned])
+        newest = zip(fit.nuisances[-len(variances) :], variances, strict=True)
+        fit.nuisances[-len(variances) :] = [n._replace(variance=float(v)) for n, v in newest]
         fitted = list(map(np.subtract, learned, lines, strict=True))
         within = effects.absorb_each(fitted)
         return list(map(np.subtract, demeaned, within, strict=True)), list(

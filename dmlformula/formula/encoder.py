@@ -62,7 +62,7 @@ class Encoder:
             {name: column.plain(rows[chosen]) for name, column in columns.items()},
             range(len(chosen)),
         )
-        self._fitted = {label: _take(value, chosen) for label, value in values.items()}
+        self._fitted = {label: taken(value, chosen) for label, value in values.items()}
 
     def __call__(self, source: Source) -> tuple[Matrix, Mask]:
         """The columns on the rows that have all their variables, and which rows those are."""
@@ -77,7 +77,7 @@ class Encoder:
         rows = np.flatnonzero(present)
         own: Rows = slice(None) if len(rows) == len(source) else rows
         values = {
-            label: terms.expressions[label].evaluate(own, like) if len(rows) else _take(like, rows)
+            label: terms.expressions[label].evaluate(own, like) if len(rows) else taken(like, rows)
             for label, like in self._fitted.items()
         }
         return build_matrix(self._what, self._terms, values, len(rows)), present
@@ -137,7 +137,8 @@ class Encoder:
         return [column.read(np.array([len(rows)])).astype(object) for column in columns]
 
 
-def _take(value: Value, rows: Ints) -> Value:
+def taken(value: Value, rows: Ints) -> Value:
+    """Some rows of an evaluated factor."""
     if isinstance(value, Categories):
         return replace(value, labels=value.labels[rows])
     return {name: column[rows] for name, column in value.items()}

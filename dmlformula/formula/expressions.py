@@ -110,6 +110,25 @@ class Expression(ast.NodeTransformer):
         return min(self._lags.asked) if self._lags.asked and not self.by_row else None
 
     @property
+    def unlagged(self) -> list[str]:
+        """The variables that it reads in the row's own period, or in a later one."""
+        past = {
+            id(inner)
+            for node in self._nodes
+            if isinstance(node, ast.Call)
+            and _called(node.func) in ("lag", "shift")
+            and not any(
+                isinstance(x, ast.USub)
+                for own in node.args[_called(node.func) == "lag" :]
+                for x in ast.walk(own)
+            )
+            for inner in ast.walk(node)
+        }
+        aliases = [x.id for x in self._nodes if isinstance(x, ast.Name) and id(x) not in past]
+        found = [column.name for alias in aliases for column in self._inputs.get(alias, ())]
+        return found if self._nodes else self.reads
+
+    @property
     def beyond_ends(self) -> Mask | bool:
         """The rows that lack it only as they are a unit's first or last."""
         asked = self._lags.asked
@@ -133,7 +152,17 @@ class Expression(ast.NodeTransformer):
             return self.inputs
         if self._whole is None:
             self._whole = self._run(slice(None))
-        return self._columns_of(self._whole)
+        # A comparison turns a missing lag into False, so the result alone does not show it.
+        absent = False if self.fills else self._lags.absent
+        return [
+            Column(
+                name,
+                pd.Series(piece).mask(absent)
+                if np.any(absent & np.asarray(pd.notna(piece)))
+                else piece,
+            )
+            for name, piece in self._pieces(self._whole).items()
+        ]
 
     @property
     def inputs(self) -> list[Column]:

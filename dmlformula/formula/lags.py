@@ -24,10 +24,13 @@ class Lags:
     ----------
     asked : set of int
         The numbers of periods that the expression has looked back; negative for leads.
+    absent : ndarray or False
+        The rows for which one of those periods has no value.
     """
 
     timeline: Timeline
     asked: set[int] = field(default_factory=set)
+    absent: Any = False
 
     def lag(self, x: Any, k: Any = 1, *, offset: Any = None) -> Any:
         """x, k periods before; a column for each of several k. formulaic calls k ``offset``."""
@@ -47,7 +50,10 @@ class Lags:
 
     def _before(self, x: Any, count: int) -> Any:
         self.asked.add(count)
-        return _taken(x, self.timeline.rows_before(count))
+        rows = self.timeline.rows_before(count)
+        gaps = np.asarray(pd.isna(x)) if isinstance(x, pd.Series) else np.zeros(len(rows), bool)
+        self.absent = self.absent | (rows < 0) | gaps[rows]
+        return _taken(x, rows)
 
 
 def _for_each(k: Any, column: Callable[[int], Any]) -> Any:

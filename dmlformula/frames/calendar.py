@@ -71,6 +71,10 @@ def on_calendar(periods: pd.Index) -> Ints:
         ticks = _dates(pd.DatetimeIndex([pd.Period(label).start_time for label in periods]))
     else:
         ticks = np.arange(len(periods))
+    return _in_steps(ticks)
+
+
+def _in_steps(ticks: Ints) -> Ints:
     ticks = (ticks - ticks[0]).astype(np.int64)
     return ticks // max(np.gcd.reduce(ticks), 1)
 
@@ -88,6 +92,12 @@ def _coded_dates(codes: Ints) -> Ints:
 
 
 def _dates(dates: pd.DatetimeIndex) -> Ints:
+    """By the calendar or by the clock, whichever leaves the fewer periods empty."""
+    grids = map(_in_steps, (_by_calendar(dates), dates.tz_localize(None).asi8))
+    return min((x for x in grids if (np.diff(x) > 0).all()), key=lambda ticks: ticks[-1])
+
+
+def _by_calendar(dates: pd.DatetimeIndex) -> Ints:
     """Count in the coarsest unit that tells the dates apart, as months differ in length."""
     local = dates.tz_localize(None)
     for unit in ("Y", "Q", "M", "W", "D"):

@@ -111,8 +111,7 @@ class IndexScore:
             return LOGIT.link(fit(ask("outcome", y)).clip(edge, 1 - edge))
         target = np.log(y + fit.sample.mean(y) / 2)
         return (
-            target
-            - residuals(fit, mean_of("outcome", target, name=f"E[log {design.outcome}|X]"))[0]
+            target - residuals(fit, mean_of("outcome", target, name="First guess of the index"))[0]
         )
 
     def _fitted(self, design: Design, known: list[Floats], start: Floats) -> Floats:

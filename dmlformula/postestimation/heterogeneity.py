@@ -28,7 +28,7 @@ from ..inference.instruments import WEAK_F
 from ..inference.rare_events import unseen_in_any
 from .diagnostics import diagnostics, shown_controls
 from .moderators import Moderators, interacted, products, times, with_moderators
-from .transformed import Derived, transformed
+from .transformed import Derived, on_present, transformed
 
 
 @runtime_checkable
@@ -73,15 +73,14 @@ def moderated(record: Record, run: Run, by: Moderators) -> Derived:
     if record.estimand.score:
         score = PARTIALLING_OUT if effects is None else IV_TYPE
         record = replace(record, estimand=record.estimand._replace(score=score))
-    absent = int(np.sum(~by.present))
+    counts, lacking = on_present(record, run, by.present)
     return transformed(
         record,
         run,
         function,
         f"{'as a function of' if by.groups is None else 'by'} {by.label}",
-        found,
-        nobs=record.nobs - absent,
-        n_missing=record.n_missing + absent,
+        found + lacking,
+        **counts,
         notes=notes,
         positions=Positions(blocks=[j for j in range(len(record.names)) for _ in by.names]),
     )

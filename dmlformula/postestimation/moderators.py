@@ -77,7 +77,7 @@ def written_terms(design: Design, text: str, scope: Mapping[str, Any]) -> tuple[
         text = f"I({text})"
     terms = Terms(design.source, scope)
     expanded = terms.expand(parse_part("moderators", text))
-    refuse_roles(design, [v for x in terms.expressions.values() for v in x.variables])
+    refuse_roles(design, [v for x in terms.expressions.values() for v in x.unlagged])
     return terms, expanded
 
 

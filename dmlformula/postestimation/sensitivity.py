@@ -21,8 +21,8 @@ from ..inference.intervals import critical_value
 
 NOT_OFFERED = (
     "`sensitivity` is offered for differences and linear coefficients from `plr`, `irm`, `pliv`, "
-    "`iivm` and `did`, and not for other models, groups, curves or aggregates. With instruments it "
-    "needs one treatment. After `did` it bounds the overall effect."
+    "`iivm` and `did`, and not for `family`, ratios, other models, groups, curves or "
+    "aggregates. With instruments it needs one treatment. After `did` it bounds the overall effect."
 )
 
 

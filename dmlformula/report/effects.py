@@ -29,7 +29,9 @@ def plot_effects(record: Record, ax: Any, alpha: float, joint: bool) -> Any:
             record.treatments[j]: own for j, own in line.groupby(np.array(positions.blocks))
         }
         return plots.curves(by_shock, positions.axis, f"Response of {record.outcome}", level, ax)
-    sides = dict(list(line.groupby(np.where(line["x"] < 0, "Before", "After"), sort=False)))
+    # With a varying base, each earlier period is compared with the one before it.
+    before = "Before (one-period changes)" if (line["x"] == positions.base).any() else "Before"
+    sides = dict(list(line.groupby(np.where(line["x"] < 0, before, "After"), sort=False)))
     lines = sides if positions.before else {"": line}
     return plots.curves(lines, positions.axis, effect, level, ax, True, positions.base)
 

@@ -13,14 +13,14 @@ class Fixest(NamedTuple):
     pvalues: pd.Series
     nobs: int
     outcome: str
-    fixed_effects: str
+    fixed_effects: tuple[str, ...]
     n_groups: list[int] | None
 
     @classmethod
     def of(cls, fit: Any) -> Fixest:
         """Read a fit."""
         figures, groups = (fit.coef(), fit.se(), fit.pvalue()), list(fit.variance_covariance.G)
-        effects = ", ".join(fit.model.fixed_effects)
+        effects = fit.model.fixed_effects
         return cls(*figures, fit.sample_info.n_obs, fit.model.depvar, effects, groups or None)
 
 

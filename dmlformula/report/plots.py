@@ -106,7 +106,9 @@ def curves(
     if base is not None:
         ax.axvline(base, color=GREY, linewidth=0.8, linestyle=":", zorder=0)
         at_top = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points", "va": "top"}
-        ax.annotate("Base period", (base, 1), (3, -2), color=GREY, fontsize=9, **at_top)
+        ax.annotate(
+            "Base of the later effects", (base, 1), (3, -2), color=GREY, fontsize=9, **at_top
+        )
         if not any((line["x"] == base).any() for line in lines.values()):
             ax.plot(base, 0, "o", color=GREY)
     _legend_above(ax)

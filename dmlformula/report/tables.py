@@ -233,15 +233,16 @@ def _facts(result: Any, renames: Mapping[str, str]) -> dict[str, str]:
     facts = {"Outcome": renames.get(outcome, outcome), "Observations": f"{int(result.nobs):,}"}
     if record is None:
         groups = getattr(result, "n_groups", None)
+        effects = result.fixed_effects if isinstance(result, Fixest) else ()
         return facts | {
-            "Fixed effects": result.fixed_effects if isinstance(result, Fixest) else "",
+            "Fixed effects": ", ".join(renames.get(x, x) for x in effects),
             "Clusters": "" if groups is None else f"{np.min(groups):,}",
         }
     is_clustered = np.isfinite(record.df) and record.method.lags is None
     return facts | {
         "Estimand": record.estimand.abbreviation,
         "Learner": _learner(set(record.method.learners.values())),
-        "Fixed effects": ", ".join(record.method.fixed_effects),
+        "Fixed effects": ", ".join(renames.get(x, x) for x in record.method.fixed_effects),
         "Weights": record.method.weights,
         "Clusters": f"{record.df + 1:,.0f}" if is_clustered else "",
         "Effective clusters": effective_clusters(record),

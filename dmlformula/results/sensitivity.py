@@ -38,9 +38,10 @@ class Sensitivity:
     def _assigned(self) -> str:
         return "instrument" if self._record.instruments else "treatment"
 
-    @property
-    def _noun(self) -> str:
-        return "mean outcome at" if self._record.are_levels else "effect of"
+    def _called(self, name: str) -> str:
+        if self._record.are_levels:
+            return f"mean outcome at {name}"
+        return name if name == "ATT" else f"effect of {name}"
 
     def _limits(self, name: str, cf_y: float, cf_d: float) -> list[float]:
         factor = bias_factor(cf_y, cf_d, self.rho) if cf_y and self.rho else 0.0
@@ -104,7 +105,7 @@ class Sensitivity:
             notes.append(
                 f"If omitted confounders explain {percent(self.cf_y)} of the remaining variation "
                 f"in the outcome and {percent(self.cf_d)} of that in the {self._assigned}, the "
-                f"{self._noun} {name} lies between {show(row.lower)} and {show(row.upper)}. A "
+                f"{self._called(name)} lies between {show(row.lower)} and {show(row.upper)}. A "
                 f"confounder would have to explain {row.rv:.1%} of both to move it to "
                 f"{self.null:g}; {significance} (one-sided, {100 * self.alpha:g}%)."
             )
@@ -140,6 +141,12 @@ class Sensitivity:
                 "A benchmark is the strength of an observed control, from a fit without it. Shift "
                 "is how far that fit's estimate moves; the bounds are for a confounder as strong."
             )
+        if any(0 in found[:2] for found in self._benchmarks.values()):
+            notes.append(
+                "Where a benchmark's cf_y or cf_d is 0, the fit without that control predicted as "
+                "well as the fit with it. Its bounds then have no width, and are no evidence of "
+                "robustness."
+            )
         return Report("Sensitivity to omitted confounders", grids, notes)
 
     def plot(self, ax: Any = None, parameter: str | None = None, limit: bool = False) -> Any:
@@ -155,7 +162,7 @@ class Sensitivity:
         }
         side = np.copysign(1, self.null - bias.bound(0.0)[0])
         title = f"{'Upper' if side > 0 else 'Lower'} {'confidence limit' if limit else 'bound'}"
-        title += f" on the {self._noun} {name}"
+        title += f" on the {self._called(name)}"
         return plots.contours(
             lambda cf_d, cf_y: bias.bound(side * bias_factor(cf_y, cf_d, self.rho))[limit],
             marks,

@@ -163,4 +163,12 @@ def aggregated(
 
     buckets = slice(max(1, len(record.names) - 1))
     overall = part(slice(-1, None))
+    if window is not None and keys[0] < 0 <= keys[-1]:
+        # The overall effect is an average of the periods under treatment alone.
+        *others, own = record.estimand.qualifiers
+        said = (
+            *others,
+            own.replace(f"from {keys[0]} to", f"from {min(x for x in keys if x >= 0)} to"),
+        )
+        overall = part(slice(-1, None), estimand=record.estimand._replace(qualifiers=said))
     return part(buckets, kind="averages", positions=averages.positions, overall=overall[0]), overall

@@ -18,7 +18,14 @@ from ...data.periods import (
     periods_of,
     without_empty_periods,
 )
-from ...errors import DataError, IdentificationError, OptionError, SmallSampleWarning, quoted
+from ...errors import (
+    DataError,
+    FormulaError,
+    IdentificationError,
+    OptionError,
+    SmallSampleWarning,
+    quoted,
+)
 from ...frames.calendar import period_label, uneven
 from ...limits import MAX_CELLS, check_size
 from .cells import NEVER, Cell, ComparisonGroup, Group, Staggered
@@ -40,6 +47,11 @@ class _Panel(NamedTuple):
 
 def staggered(control: str, anticipation: int, base: str, given: Any, design: Design) -> Design:
     """Reduce a panel to one row a unit, and list the cells. ``given`` is the user's cohort."""
+    later = [name for name, lag in design.variables.past_outcomes.items() if lag < 0]
+    if later := later + list(design.variables.changes & {f"diff({design.outcome})"}):
+        raise FormulaError(
+            f"`{later[0]}` holds a later outcome, which `did` is to explain. Remove it."
+        )
     rows = without_empty_periods(design)
     by_period = [not varies_within(rows.index.panel["time"].codes, c).any() for c in rows.clusters]
     if "unit" not in rows.index.panel and any(by_period):

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...arrays import Ints, varies_within
 from ...data.reading import Reading, UsableRows, complete_rows
+from ...data.roles import role_columns
 from ...errors import quoted
 from ...formula.expressions import present_rows
 from ...formula.parser import Term
@@ -41,6 +42,20 @@ def controls_by_period(reading: Reading) -> UsableRows:
     stand_in = _stand_ins(reading.control_columns, unit)
     usable = present_rows(len(unit), reading.other_columns) & (stand_in >= 0)
     return UsableRows(reading, usable, stand_in)
+
+
+def without_unseen_adopters(reading: Reading) -> UsableRows:
+    """Also drop the units whose treated rows are all dropped, lest they pass for never treated."""
+    found, own = controls_by_period(reading), reading.roles["a treatment"]
+    if found.usable.all():
+        return found
+    terms, unit = Reading(reading.call).terms, reading.index["unit"].labels(slice(None)).codes
+    rows = np.flatnonzero(present_rows(len(unit), terms.columns(own)) & (unit >= 0))
+    treated = rows[
+        role_columns("treatment", "binary", own, terms, rows, len(rows)).values[:, 0] > 0
+    ]
+    unseen = np.setdiff1d(unit[treated], unit[treated[found.usable[treated]]])
+    return found._replace(usable=found.usable & ~np.isin(unit, unseen))
 
 
 def _filled_controls(terms: Terms, controls: list[Term], unit: Ints, time: Ints) -> list[Column]:

@@ -10,7 +10,7 @@ from ...options import Shared, check_whole, with_shared_options
 from ..model import Model, fit_model
 from .cohorts import staggered
 from .effects import group_time_effects
-from .missing import controls_by_period
+from .missing import controls_by_period, without_unseen_adopters
 from .results import DiDResults
 
 CONTROLS = {"never": "never-treated", "notyet": "not-yet-treated"}
@@ -72,6 +72,8 @@ def did(
     estimand = f"Effects on the treated against {CONTROLS[control]} units, {base} base period"
     if anticipation:
         estimand += f", anticipation of {anticipation}"
+    # Only under anticipation may a unit be affected in the rows before it is seen treated.
+    in_panel = without_unseen_adopters if anticipation and cohort is None else controls_by_period
     model = Model(
         "did",
         "Difference in differences",
@@ -86,7 +88,7 @@ def did(
         # The arms that count are the cohorts, which `staggered` checks.
         checks=(),
         reshape=partial(staggered, control, anticipation, base, cohort),
-        missing=complete_rows if unit is None else controls_by_period,
+        missing=complete_rows if unit is None else in_panel,
         with_instruments="for a treatment that needs them, use `dml.pliv` with fixed effects",
         positions=lambda design: Positions(before=design.layout.before),
         kind="cells",

@@ -78,7 +78,7 @@ class Projections:
         self._check_length(outcomes, unit, linear.shape[1] + len(design.treatments))
         if self.lags:
             outcomes -= self._outcome(design, 1)
-        scale = inflation(effects, range(len(factors)), design.clusters)
+        scale = inflation(effects, range(len(effects.blocks) if factors else 0), design.clusters)
         return replace(
             design,
             y=outcomes[0],

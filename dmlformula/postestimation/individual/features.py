@@ -10,8 +10,9 @@ from ...arrays import Floats, Mask
 from ...data.checks.outliers import without_slips
 from ...data.controls import Controls, controls_from
 from ...data.design import Design
+from ...data.imputation import imputed, without_flag
 from ...errors import DataError, OptionError
-from ...formula.encoder import Encoder
+from ...formula.encoder import Encoder, taken
 from ...formula.matrix import build_matrix
 from ...formula.parser import Term, term_label
 from ...formula.terms import Terms, in_text_order
@@ -40,8 +41,13 @@ class Features:
     def on(self, source: Source) -> tuple[Controls, Mask]:
         """The columns on those new rows that have all their variables, and which rows those are."""
         matrix, present = self.encoder(source)
-        kept = [matrix.names.index(name) for name in self.x.names]
-        return Controls(np.asfortranarray(matrix.dense[:, kept]), None, self.x.names), present
+        # Such rows have no flag of a missing value.
+        columns, unflagged = (
+            dict(zip(matrix.names, matrix.dense.T, strict=True)),
+            np.zeros(present.sum()),
+        )
+        dense = np.array([columns.get(name, unflagged) for name in self.x.names]).T
+        return Controls(dense, None, self.x.names), present
 
 
 def terms_by(design: Design, by: Any, scope: Mapping[str, Any]) -> tuple[str, Terms, list[Term]]:
@@ -65,9 +71,19 @@ def find_features(design: Design, by: Any, scope: Mapping[str, Any]) -> Features
     """Evaluate ``by`` on the rows of a design."""
     label, terms, expanded = terms_by(design, by, scope)
     columns = terms.columns(expanded)
-    present, warnings = without_slips(design, columns, present_in(design, columns))
+    complete, warnings = without_slips(design, columns, present_in(design, columns))
+    present, given = complete, {}
+    if design.variables.imputes:
+        lacking = [x for x in terms.of(expanded) if not x.shifts]
+        present = complete | ~present_in(design, [c for x in lacking for c in x.columns])
+        present &= present_in(
+            design, [c for x in terms.of(expanded) if x.shifts for c in x.columns]
+        )
+        given = imputed(lacking, design.rows[present], len(design.source))[0]
     rows = design.rows[present]
-    values = terms.evaluate(expanded, slice(None) if len(rows) == len(design.source) else rows)
+    values = terms.evaluate_lean(
+        expanded, slice(None) if len(rows) == len(design.source) else rows, given
+    )
     values = {name: in_text_order(value) for name, value in values.items()}
     matrix = build_matrix("moderators", expanded, values, len(rows))
     x = controls_from(filled(matrix.dense, present), None, matrix.names)[0]
@@ -82,7 +98,9 @@ def find_features(design: Design, by: Any, scope: Mapping[str, Any]) -> Features
     )
     outside = any_outside(design, columns)
     moderators = Moderators(label, list(x.names), x.dense, present, outside, warnings=warnings)
-    encoder = Encoder("moderators", terms, expanded, values, rows)
+    whole_rows = np.flatnonzero(complete[present])
+    known = {label: without_flag(label, taken(x, whole_rows)) for label, x in values.items()}
+    encoder = Encoder("moderators", terms, expanded, known, rows[whole_rows])
     return Features(x, [term_of[name] for name in x.names], moderators, are_all, encoder)
 
 

@@ -217,6 +217,9 @@ def _valued(
 ) -> Derived:
     net = ", net of the cost" if costs.any() else ""
     estimand = Estimand("Gain", f"Average gain{net}, from {words}")
+    if (arms := run.design.arms) and arms.levels != ("0", "1"):
+        treated = f", and treating means {arms.label(1)}" if len(arms) == 2 else ""
+        estimand = estimand.qualified(f"where untreated means {arms.label(0)}{treated}")
     notes = (_COMPLIERS,) if run.design.instruments else ()
     value = partial(_value, costs, present, rules)
     return estimated(record, run, value, estimand, present, found, notes)

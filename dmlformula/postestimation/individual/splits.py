@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ...crossfit.crossfit import CrossFit
 from ...crossfit.sample import solving_on
 from ...crossfit.splits import plan_splits
@@ -17,7 +15,7 @@ from ...estimation.estimate import Estimate
 from ...estimation.record import Estimand, Positions, Record
 from ...runtime.parallel import map_splits
 from ...runtime.workers import Workers
-from ..transformed import Derived, transformed
+from ..transformed import Derived, on_present, transformed
 from .scores import Scores
 
 MODELS = ("plr", "irm", "pliv", "iivm")
@@ -85,15 +83,14 @@ def estimated(
 ) -> Derived:
     """Results from a function of each split's scores, which uses the rows that are ``present``."""
     scored = replace(run, score=partial(_scored, run, run.score, function))
-    absent = int(np.sum(~present))
+    counts, lacking = on_present(record, run, present)
     record, derived = transformed(
         replace(record, method=replace(record.method, splits=run.splitter.plan)),
         scored,
         Estimate.named,
         "",
-        found or (),
-        nobs=record.nobs - absent,
-        n_missing=record.n_missing + absent,
+        [*(found or ()), *lacking],
+        **counts,
         diagnostics=(),
         notes=[*record.notes, *notes],
         positions=Positions(),

@@ -57,8 +57,9 @@ def find_variables(
     rows, terms = design.rows[present], Terms(design.source, scope)
     kept: dict[str, None] = {}
     for expression in written.of(expanded):
-        as_written = (by is not None or expression.plain_name != expression.label) and _carries(
-            written, expression, rows
+        as_written = expression.shifts or (
+            (by is not None or expression.plain_name != expression.label)
+            and _carries(written, expression, rows)
         )
         kept |= dict.fromkeys([expression.label] if as_written else expression.reads)
     each = [(_factor(text, design.source),) for text in kept]
@@ -136,6 +137,11 @@ def assign(rule: Rule, source: Source) -> Ints:
             arms[rows] = node.arm
             continue
         expression = Expression(_factor(node.variable, source), source, {})
+        if expression.shifts:
+            raise DataError(
+                f"The rule reads `{node.variable}`, which new rows alone do not give. Make it a "
+                "column of the data, and learn the rule on that."
+            )
         rows = rows[present_rows(len(source), expression.columns)[rows]]
         left = _goes_left(node, expression, rows) if len(rows) else np.zeros(0, dtype=bool)
         reached |= dict(zip(node.children, (rows[left], rows[~left]), strict=True))
