@@ -123,10 +123,13 @@ def interrupt():
 def million():
     problem = simulated(10**6, 50)
     ours("auto")(problem.head())()
-    print(f"Default, 1,000,000 x 50: {best_time(ours('auto')(problem)):.1f} s")
-    for name, learner in (("LassoCV", peers.lasso), ("LightGBM", peers.lightgbm)):
-        call = peers.doubleml("plr", lambda learner=learner: learner(1), n_jobs_cv=-1)(problem)
-        print(f"DoubleML with {name}, one split: {best_time(call):.1f} s")
+    start, fit = time.perf_counter(), ours("auto")(problem)()
+    seconds, errors = time.perf_counter() - start, fit.diagnostics.query("weight.isna()").rmse
+    print(f"Default, 1,000,000 x 50: {seconds:.1f} s, RMSE {errors.to_numpy()[1:].round(4)}")
+    call = peers.doubleml("plr", lambda: peers.lightgbm(1), n_jobs_cv=-1)(problem)
+    start, fit = time.perf_counter(), call()
+    seconds, errors = time.perf_counter() - start, np.ravel([*fit.nuisance_loss.values()])
+    print(f"DoubleML with LightGBM, one split: {seconds:.1f} s, RMSE {errors.round(4)}")
 
 
 def derived():
