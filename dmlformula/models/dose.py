@@ -54,14 +54,16 @@ def response(df: int | None, design: Design, fit: CrossFit) -> Estimate:
         last.span.add(observed, turned, left)
     fit.sample.inflation = last.inflation(np.asarray(coefs.resid), [last.along])
 
-    def averaged(level: Any, change: Floats) -> Estimate:
+    def averaged(level: Any, change: Floats) -> tuple[Estimate, Floats]:
+        """A mean at the estimated coefficients, and its derivative by them."""
         own = solve_linear(level + change @ (turned @ coefs.params))
-        return Estimate.stack([own, coefs]).transform(
-            own.params, np.append(1, fit.sample.mean(change) @ turned)
-        )
+        return own, fit.sample.mean(change) @ turned
 
-    curve = [averaged(design.y, terms(np.full(design.n, k), indices) - observed) for k in knots]
-    stacked = Estimate.stack([averaged(0.0, terms(d, indices, 1)), *curve])
+    curve = (averaged(design.y, terms(np.full(design.n, k), indices) - observed) for k in knots)
+    means, slopes = zip(averaged(0.0, terms(d, indices, 1)), *curve, strict=True)
+    stacked = Estimate.stack([*means, coefs]).transform(
+        np.concatenate([own.params for own in means]), np.hstack([np.eye(len(means)), slopes])
+    )
     name = design.treatments[0]
     return stacked.named(name, *(f"{name}[{k!r}]" for k in knots.tolist()), resid=coefs.resid)
 
