@@ -129,6 +129,29 @@ def test_clip_and_trim_follow_their_definitions(quiet):
     assert f"{400 - len(kept)} rows trimmed at 0.1" in str(trimmed.summary())
 
 
+def test_the_default_weighs_only_the_rows_that_trimming_keeps(quiet):
+    rng = np.random.default_rng(0)
+    x, noise = rng.standard_normal((2, 2000))
+    p = expit(2.5 * x)
+    d = 1 * (rng.random(2000) < p)
+    data = pd.DataFrame({"x": x, "d": d, "y": d + x + noise})
+    kept = p[(p > 0.1) & (p < 0.9)]
+    efficient = np.sqrt(np.mean(1 / kept + 1 / (1 - kept)) / len(kept))
+    result = dml.irm("y ~ d | x", data, trim=0.1, n_rep=1)
+    assert result.bse["d"] == pytest.approx(efficient, rel=0.1)
+    assert result.params["d"] == pytest.approx(1, abs=3 * efficient)
+
+
+def test_the_size_of_a_late_does_not_move_its_clustered_error(quiet):
+    data = survey().assign(c=np.arange(400) % 20)
+    small, large = (
+        dml.iivm("y ~ d | x1 + x2 | z", data.assign(y=data.y + add * data.d), cluster="c", n_rep=1)
+        for add in (0, 100)
+    )
+    assert large.params["d"] == pytest.approx(small.params["d"] + 100)
+    assert large.bse["d"] == pytest.approx(small.bse["d"], rel=1e-4)
+
+
 def test_a_users_linear_score_is_plr_with_clusters_weights_and_splits():
     def robinson(design, fit):
         y_hat, d_hat = fit(dml.mean_of("outcome", design.y), dml.mean_of("treatment", design.d))

@@ -38,6 +38,8 @@ class ArmRegression:
         The view of the controls that they are learned from.
     earlier : sequence of Nuisance
         The propensities and whatever else was learned, for their terms.
+    weights : ndarray
+        The rows' weights in the arms' means.
     observed : ndarray or None
         The rows that have the outcome, if not all do. The means are still those of all rows.
     """
@@ -48,6 +50,7 @@ class ArmRegression:
     code: Ints
     p: Floats
     earlier: Sequence[Nuisance]
+    weights: Floats
     view: str = ""
     observed: Mask | None = None
     _by_arm: list[Callable[[int], Floats]] = field(default_factory=list)
@@ -65,10 +68,13 @@ class ArmRegression:
         """Of a whole design. The information is that on its rarest arm."""
         rarest = np.bincount(code).argmin()
         last = Unshrunk.on(fit.design, (code == rarest) - p[:, rarest])
-        if observed is not None:
-            last.span.weights = last.span.weights * observed
+        # Trimmed rows have no weight, but fixed effects are removed on all the rows.
+        weights = fit.sample.weights
+        if weights is None or fit.design.effects is not None:
+            weights = fit.design.row_weights
+        last.span.weights = weights if observed is None else weights * observed
         earlier = earlier or list(fit.nuisances)
-        return cls(fit, last, np.arange(len(code)), code, p, earlier, observed=observed)
+        return cls(fit, last, np.arange(len(code)), code, p, earlier, weights, observed=observed)
 
     @property
     def count(self) -> int:
@@ -185,7 +191,7 @@ class ArmRegression:
         """What to add to the weights on the residuals, for a contrast of arms among some rows."""
         span, total = self.last.span, sum(contrast.values()) * member
         changes = sum(
-            self.fit.design.row_weights[self.rows]
+            self.weights
             * (contrast.get(a, 0) * member - total * (self.code == a))
             @ self._in_arm(a)
             for a in range(self.count)

@@ -54,12 +54,12 @@ def local_effect(estimand: str, design: Design, fit: CrossFit) -> Estimate:
     if shared:
         assignment = Assignment(arms.code, p, ArmRegression.on_all_rows(fit, arms.code, p))
         g, m = _shared_models(assignment, arms, np.column_stack([m[0], m[1]]))
-        fit.sample.inflation = assignment.inflation(assignment.residual(y, g), [contrast])
     estimate = solve_linear(
         y=assignment.signal(y, g, contrast), d=assignment.signal(d, m, contrast)
     )
     if shared:
         fit.sample.resid = assignment.residual(y, g) - estimate.params * assignment.residual(d, m)
+        fit.sample.inflation = assignment.inflation(fit.sample.resid, [contrast])
 
     def representer() -> Representer:
         if 1 not in modelled:

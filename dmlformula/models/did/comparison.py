@@ -193,4 +193,6 @@ def _regression(
     # A panel's units are its rows by now.
     span = Span(design.row_weights[rows], effects, [x for x in clusters if x.max() + 1 < len(rows)])
     last = Unshrunk(span, design.controls(cell.view).take(rows), code - p[:, 1])
-    return ArmRegression(fit, last, rows, code, p, [learned] if learned else [], cell.view)
+    return ArmRegression(
+        fit, last, rows, code, p, [learned] if learned else [], span.weights, cell.view
+    )
