@@ -86,4 +86,5 @@ def test_a_flag_serves_transforms_and_products_and_no_other_role():
     assert found.n_dropped == data.d.isna().sum()
     assert "np.log(x2)[missing]" in found.model.control_names
     # A row that lacks the variable belongs to no group by it.
-    assert found.gate("x2 > 1").nobs == len(data.dropna(subset=["d", "x2"]))
+    with pytest.warns(dml.DataWarning, match="lack a variable"):
+        assert found.gate("x2 > 1").nobs == len(data.dropna(subset=["d", "x2"]))

@@ -152,6 +152,16 @@ def test_the_size_of_a_late_does_not_move_its_clustered_error(quiet):
     assert large.bse["d"] == pytest.approx(small.bse["d"], rel=1e-4)
 
 
+@pytest.mark.parametrize("model", [dml.plr, dml.irm])
+def test_controls_of_the_clusters_cost_a_treatment_of_the_rows_no_precision(model, quiet):
+    rng, cluster = np.random.default_rng(0), np.repeat(np.arange(25), 30)
+    data = pd.DataFrame(rng.standard_normal((25, 20))[cluster]).add_prefix("x")
+    data = data.assign(c=cluster, d=rng.integers(2, size=750))
+    data["y"] = data.d + 0.3 * rng.standard_normal(25)[cluster] + rng.standard_normal(750)
+    result = model("y ~ d | .", data, cluster="c", n_rep=1)
+    assert result.bse["d"] == pytest.approx(2 / np.sqrt(750), rel=0.4)
+
+
 def test_a_users_linear_score_is_plr_with_clusters_weights_and_splits():
     def robinson(design, fit):
         y_hat, d_hat = fit(dml.mean_of("outcome", design.y), dml.mean_of("treatment", design.d))

@@ -1,6 +1,7 @@
 """Least squares on regressors that are added block by block, and the information that they take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -77,28 +78,43 @@ class Span:
         For rows it is about 1/n. For G clusters and a column that is constant in them it is 1/G.
         """
         costs = np.zeros(columns.shape[1])
-        for _, sums, whole in self._overlaps(columns, vectors):
+        for along, way in product(vectors, range(len(self.clusters) or 1)):
+            sums, whole = self._overlap(columns, along, way)
             costs = np.maximum(costs, np.einsum("ij,ij->j", sums, sums) / whole.sum())
         return costs
 
-    def leverage(self, vectors: Sequence[Floats], counted: Mask) -> Floats:
+    def leverage(self, resid: Floats, loadings: Sequence[Floats], counted: Mask) -> Floats:
         """The leverage of each row's unit in some columns.
 
-        A cluster's is the greatest along its mean and along any of the vectors.
+        A cluster's is the greatest along any parameter's ``loadings`` on the residuals, along the
+        residuals' variation within it, and along its mean. The last counts only by the share of a
+        variance that rests on the means, which is small if the treatment varies within clusters.
         """
         columns, leverage = self.columns[:, counted], np.zeros(len(self.weights))
         if not self.clusters:
             return self.weights * np.einsum("ij,ij->i", columns, columns)
-        for way, sums, whole in self._overlaps(columns, [*vectors, np.ones(len(columns))]):
-            taken = np.einsum("ij,ij->i", sums, sums)
-            leverage = np.maximum(leverage, (taken / whole)[self.clusters[way]])
+        for way, unit in enumerate(self.clusters):
+            mean = self._leverage_along(columns, np.ones(len(unit)), way)
+            within = resid - self._means(resid, way)
+            # The regression has shrunk the residuals' means.
+            between = (resid - within) / np.sqrt(np.maximum(1 - mean, 1e-3))
+            for along in loadings:
+                parts = np.sum(self.sums(np.column_stack([between, within]), along, way) ** 2, 0)
+                leverage = np.maximum(leverage, mean * parts[0] / (parts.sum() + 1e-300))
+            for along in (within, *loadings):
+                leverage = np.maximum(leverage, self._leverage_along(columns, along, way))
         return leverage
 
-    def _overlaps(
-        self, columns: Floats, vectors: Sequence[Floats]
-    ) -> Iterator[tuple[int, Floats, Floats]]:
-        """For each way of clustering and each vector: ``sums``, and the units' own squares."""
-        for along in vectors:
-            for way in range(len(self.clusters) or 1):
-                whole = self.sums(along[:, None], along, way)[:, 0] + 1e-300
-                yield way, self.sums(columns, along, way), whole
+    def _means(self, values: Floats, way: int) -> Floats:
+        """The mean in each row's cluster."""
+        unit = self.clusters[way]
+        total, mass = np.bincount(unit, self.weights * values), np.bincount(unit, self.weights)
+        return (total / (mass + 1e-300))[unit]
+
+    def _leverage_along(self, columns: Floats, along: Floats, way: int) -> Floats:
+        sums, whole = self._overlap(columns, along, way)
+        return (np.einsum("ij,ij->i", sums, sums) / whole)[self.clusters[way]]
+
+    def _overlap(self, columns: Floats, along: Floats, way: int) -> tuple[Floats, Floats]:
+        """The ``sums`` of some columns, and the units' own squares of the vector."""
+        return self.sums(columns, along, way), self.sums(along[:, None], along, way)[:, 0] + 1e-300

@@ -198,8 +198,10 @@ class Unshrunk:
         span, inflation = self.span, np.ones(len(resid))
         every, chosen = np.ones((2, span.columns.shape[1]), dtype=bool)
         every[means], chosen[means], chosen[: self._lines] = not span.clusters, False, False
+        # A series' blocks are not independent, so their means always count in full.
+        along = [resid, np.ones(len(resid)), *loadings] if self.is_series else loadings
         for counted in (every, every if self.is_series else chosen):
-            leverage = span.leverage([resid, *loadings], counted)
+            leverage = span.leverage(resid, along, counted)
             inflation /= np.sqrt(1 - np.minimum(leverage, _MOST_LEVERAGE))
         if span.clusters and not self.is_series:
             return inflation

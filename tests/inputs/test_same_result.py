@@ -326,4 +326,4 @@ def test_the_dot_leaves_out_every_other_role(model, data):
     # `plpr` adds the lags of those that change, and the periods.
     added = ["x1 (lag)", "x2 (lag)", "period 2", "period 3"] * (model == "plpr")
     assert result.model.control_names == ["x1", "x2", "age", "g[T.north]", "g[T.west]", *added]
-    assert "x1, x2, age, g[T.north], g[T.west]" in str(result.summary())
+    assert " x1, x2, age, g\n" in str(result.summary())
