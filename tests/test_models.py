@@ -129,15 +129,17 @@ def test_clip_and_trim_follow_their_definitions(quiet):
     assert f"{400 - len(kept)} rows trimmed at 0.1" in str(trimmed.summary())
 
 
-def test_the_default_weighs_only_the_rows_that_trimming_keeps(quiet):
+@pytest.mark.parametrize("absorb", [None, "g", "g + h", "g[x]"])
+def test_the_default_weighs_only_the_rows_that_trimming_keeps(quiet, absorb):
     rng = np.random.default_rng(0)
     x, noise = rng.standard_normal((2, 2000))
     p = expit(2.5 * x)
     d = 1 * (rng.random(2000) < p)
     data = pd.DataFrame({"x": x, "d": d, "y": d + x + noise})
+    data["g"], data["h"] = rng.integers(5, size=(2, 2000))
     kept = p[(p > 0.1) & (p < 0.9)]
     efficient = np.sqrt(np.mean(1 / kept + 1 / (1 - kept)) / len(kept))
-    result = dml.irm("y ~ d | x", data, trim=0.1, n_rep=1)
+    result = dml.irm("y ~ d | x", data, trim=0.1, n_rep=1, absorb=absorb)
     assert result.bse["d"] == pytest.approx(efficient, rel=0.1)
     assert result.params["d"] == pytest.approx(1, abs=3 * efficient)
 

@@ -14,8 +14,9 @@ from ..arrays import Floats, Ints, Mask
 from ..crossfit.arms import in_every_arm
 from ..crossfit.crossfit import CrossFit
 from ..crossfit.requests import Nuisance, mean_of
+from ..learning.default import MANY_ROWS
 from .residuals import residuals
-from .unshrunk import MOST_ROWS, Unshrunk, net_name, terms_of
+from .unshrunk import Unshrunk, net_name, terms_of
 
 # Log odds that vary by less than this standard deviation differ by little more than the folds do.
 _LEAST_SPREAD = 0.1
@@ -23,7 +24,7 @@ _LEAST_SPREAD = 0.1
 
 def can_pool(fit: CrossFit, count: int) -> bool:
     """Whether one model is learned for so many arms, which takes a copy of the rows for each."""
-    return fit.is_default() and fit.design.n * count <= 2 * MOST_ROWS
+    return fit.is_default() and fit.design.n * count <= 2 * MANY_ROWS
 
 
 @dataclass
@@ -67,12 +68,9 @@ class ArmRegression:
     ) -> ArmRegression:
         """Of a whole design. The information is that on its rarest arm."""
         rarest = np.bincount(code).argmin()
-        last = Unshrunk.on(fit.design, (code == rarest) - p[:, rarest])
-        # Trimmed rows have no weight, but fixed effects are removed on all the rows.
-        weights = fit.sample.weights
-        if weights is None or fit.design.effects is not None:
-            weights = fit.design.row_weights
-        last.span.weights = weights if observed is None else weights * observed
+        weights = fit.design.row_weights if fit.sample.weights is None else fit.sample.weights
+        seen = weights if observed is None else weights * observed
+        last = Unshrunk.on(fit.design, (code == rarest) - p[:, rarest], seen)
         earlier = earlier or list(fit.nuisances)
         return cls(fit, last, np.arange(len(code)), code, p, earlier, weights, observed=observed)
 

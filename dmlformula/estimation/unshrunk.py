@@ -2,7 +2,8 @@
 
 Every learner shrinks, and so leaves part of each confounder in the outcome's residual and in the
 treatment's alike. That part lies among the controls and the terms that the learners used, so least
-squares on those, over all the rows, takes it out.
+squares on those, over all the rows, takes it out. Shrinking k terms biases an estimate by under
+k/√n standard errors, so beyond ``MANY_ROWS`` the regression is not worth its memory.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,9 +22,6 @@ from ..learning.default import MANY_ROWS
 from .remaining_bias import bias_among
 from .span import Span
 
-MOST_ROWS = MANY_ROWS
-"""Shrinking k terms biases an estimate by under k/√n standard errors. With more rows than this,
-that is not worth the memory of the regression."""
 # The shares of the information that may go to the controls as they stand, to the learners' terms,
 # and to all regressors once a test has shown a bias. At the most they make an interval 1.4, 1.05
 # and 2 times as long.
@@ -50,8 +48,6 @@ class Unshrunk:
     along : ndarray
         What the controls leave of the treatment or the instrument. Its sum of squares is the
         information on the effect.
-    is_series : bool
-        Residuals that persist are fitted more closely than HC2 allows for, so all count as in HC3.
     sign : float
         Whether confounding along it raises the estimate (1) or lowers it (−1); 0 if that differs
         between the parameters.
@@ -60,18 +56,18 @@ class Unshrunk:
     span: Span
     x: Controls
     along: Floats
-    is_series: bool = False
     sign: float = 0.0
     spent: float = 0.0
     _lines: int = 0
 
     @classmethod
-    def on(cls, design: Design, along: Floats) -> Unshrunk:
-        """On all rows."""
+    def on(cls, design: Design, along: Floats, weights: Floats | None = None) -> Unshrunk:
+        """On all rows, by default with the design's own weights."""
         x = design.controls(ONCE) if design.has_view(ONCE) else design.x
-        span = Span(design.row_weights, design.effects, design.independent_units)
+        weights, effects = design.row_weights if weights is None else weights, design.effects
+        span = Span.of(design, weights, effects and effects.reweighted(weights))
         sign = np.sign(along @ span.left(design.d[:, 0])) if len(design.treatments) == 1 else 0.0
-        return cls(span, x, along, bool(span.clusters and not design.clusters), float(sign))
+        return cls(span, x, along, float(sign))
 
     def add(
         self,
@@ -87,7 +83,7 @@ class Unshrunk:
             new, [self.along, np.ones(len(new))] if self.span.clusters else [self.along]
         )
         fits = np.cumsum(costs) <= share
-        self.span.add(regressors, turned[:, fits], new[:, fits], tracked)
+        self.span.add(regressors, turned[:, fits], new.compress(fits, axis=1), tracked)
         self.spent += costs[fits].sum()
 
     def _add_whole(self, regressors: Floats, share: float) -> bool:
@@ -102,7 +98,7 @@ class Unshrunk:
 
     def add_controls(self) -> None:
         """Add the controls as they stand, unless they are too many."""
-        if len(self.along) <= MOST_ROWS and not self._lines:
+        if len(self.along) <= MANY_ROWS and not self._lines:
             self._add_whole(standardised(self.x.dense), _LINES)
             self._lines = self.span.columns.shape[1]
 
@@ -152,7 +148,7 @@ class Unshrunk:
         treatment could show no confounding, so a regression that holds the arms is tested on a copy
         ``without_arms``.
         """
-        if len(self.along) > MOST_ROWS:
+        if len(self.along) > MANY_ROWS:
             return
         tested = without_arms or self
         for words, regressors in self._further(resid):
@@ -168,7 +164,7 @@ class Unshrunk:
                     without_arms.add(regressors, share=np.inf)
                 continue
             # Both residuals lack what the regression took, which makes t too large by this much.
-            kept = (1 - self.spent) ** (2 if self.is_series else 1)
+            kept = (1 - self.spent) ** (2 if self.span.is_series else 1)
             if abs(t) * kept > _WARNED and abs(size) > 1:
                 side = {1: "too high", -1: "too low", 0: "off"}[np.sign(size * self.sign)]
                 yield LearnerWarning(
@@ -190,20 +186,19 @@ class Unshrunk:
         """What scales each row's influence for its unit's leverage.
 
         The controls count as in HC2, and the terms, which were chosen on these rows, as in HC3.
+        So do the controls of a series, since residuals that persist are fitted more closely.
         ``loadings`` holds each parameter's weights on the residuals. A unit that carries much of a
         variance is scaled as by the jackknife, since a variance that rests on a few is more
         often too small than too large. Clusters have a jackknife of their own, which also allows
         for the columns ``means``.
         """
-        span, inflation = self.span, np.ones(len(resid))
+        span = self.span
         every, chosen = np.ones((2, span.columns.shape[1]), dtype=bool)
         every[means], chosen[means], chosen[: self._lines] = not span.clusters, False, False
-        # A series' blocks are not independent, so their means always count in full.
-        along = [resid, np.ones(len(resid)), *loadings] if self.is_series else loadings
-        for counted in (every, every if self.is_series else chosen):
-            leverage = span.leverage(resid, along, counted)
-            inflation /= np.sqrt(1 - np.minimum(leverage, _MOST_LEVERAGE))
-        if span.clusters and not self.is_series:
+        counted = np.array([every, every if span.is_series else chosen])
+        leverage = np.minimum(span.leverage(counted, resid, loadings), _MOST_LEVERAGE)
+        inflation = 1 / np.sqrt((1 - leverage[:, 0]) * (1 - leverage[:, 1]))
+        if span.clusters and not span.is_series:
             return inflation
         unit = span.clusters[0] if span.clusters else np.arange(len(resid))
         squares = np.array([np.bincount(unit, (x * span.weights) ** 2) for x in loadings])
@@ -224,7 +219,7 @@ class Unshrunk:
 def terms_of(design: Design, nuisances: Iterable[Nuisance], rows: Ints | None = None) -> Floats:
     """The terms that the default learner used for some nuisances, on some rows."""
     rows = np.arange(design.n) if rows is None else rows
-    used = [n for n in nuisances if n.by_arm is None and len(rows) <= MOST_ROWS]
+    used = [n for n in nuisances if n.by_arm is None and len(rows) <= MANY_ROWS]
     each = [n.terms(design.controls(n.view).take(rows)) for n in used if n.terms is not None]
     return np.hstack([np.empty((len(rows), 0)), *each])
 

@@ -34,6 +34,14 @@ class Block(NamedTuple):
         """Each row's weight in its own fitted value, if the columns are orthogonal."""
         return weights * sum(column**2 for part in self.parts for column in part.columns)
 
+    def reweighted(self, weights: Floats) -> Block:
+        """The same intercepts and slopes, with length one under other weights."""
+        assert self.earlier is None
+        columns: list[Floats] = []
+        for column in self.columns:
+            columns.append(_orthonormal(column, columns, self.codes, weights))
+        return self._replace(columns=columns)
+
 
 def blocks_of(factors: Iterable[Grouping], weights: Floats) -> list[Block]:
     """Gather intercepts and slopes by their levels, leaving out intercepts that others imply."""

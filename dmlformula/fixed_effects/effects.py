@@ -74,6 +74,12 @@ class Effects:
         pairs = combinations(large, 2) if large[1:] and not self._converges_quickly() else ()
         self._links = [_Link(*pair, weights) for pair in pairs]
 
+    def reweighted(self, weights: Floats) -> Effects:
+        """The same effects under other weights, such as those that trimming leaves."""
+        if np.array_equal(weights, self.weights):
+            return self
+        return Effects([block.reweighted(weights) for block in self.blocks], weights)
+
     def _converges_quickly(self) -> bool:
         sums = self._gram @ np.random.default_rng(0).standard_normal(self._gram.shape[0])
         return not cg(self._gram, sums, rtol=1e-5, maxiter=20)[1]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csc_array
 lazy from scipy.ndimage import convolve1d
 
 from ..arrays import Floats, Ints, crossed
@@ -93,10 +94,17 @@ def _smoothed(series: Floats, kernel: Floats) -> Floats:
 
 def cluster_sums(values: Floats, cluster: Ints) -> Floats:
     """(G, k): the sums of some columns within each cluster."""
+    if values.flags.c_contiguous and values.shape[1] > 1:
+        return summing(np.ones(len(values)), cluster) @ values
     sums = np.empty((values.shape[1], int(cluster.max()) + 1))
     for j, column in enumerate(values.T):
         sums[j] = np.bincount(cluster, column)
     return sums.T
+
+
+def summing(weights: Floats, cluster: Ints) -> csc_array:
+    """(G, n): the matrix that takes weighted sums within the clusters, reading row by row."""
+    return csc_array((weights, cluster, np.arange(len(weights) + 1)))
 
 
 def _clustered(influence: Floats, cluster: Ints) -> Floats:

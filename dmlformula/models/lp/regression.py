@@ -28,8 +28,7 @@ class Regressors(NamedTuple):
         design, weights = self.design, self.design.row_weights * rows
         factors = design.layout.factors if factors is None else factors
         effects = Effects(blocks_of(factors, weights), weights) if factors else None
-        span = Span(weights, effects, design.independent_units)
-        last = Unshrunk(span, design.x, self.along, bool(span.clusters and not design.clusters))
+        last = Unshrunk(Span.of(design, weights, effects), design.x, self.along)
         last.add_lines(standardised(design.layout.linear))
         last.add_terms(self.terms)
         return last
