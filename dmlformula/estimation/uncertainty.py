@@ -70,18 +70,18 @@ def _by_cluster(
     if resid is None:
         return jackknife(dependence.inflated(influence), leverage, cluster)
     loads, weights = leverage.left[:, 0], sample.weigh(np.ones((n, 1)))[:, 0]
-    moved, left = np.zeros(loads.shape), np.ones(n)
+    refitted, left = loads, np.ones(n)
     for level in _levels(sample, n):
         if are_centred(loads, level):
             change, rows = recentring(loads, weights, level, cluster)
-            moved += change
             left[rows] *= 1 - weights[rows] / np.bincount(level, weights)[level[rows]]
-    if moved.any():
-        influence = influence + n * moved * resid[:, None]
-        leverage = leverage._replace(left=(loads + moved)[:, None])
+            refitted = refitted + change
+            change *= n * resid[:, None]
+            influence = np.add(influence, change, out=change)
+    leverage = leverage._replace(left=refitted[:, None])
     if dependence.inflation is not None:
         # What the levels that are refitted take from a row is not restored a second time.
-        influence = dependence.inflated(influence) * np.sqrt(left)[:, None]
+        influence = influence * (dependence.inflation * np.sqrt(left))[:, None]
     return jackknife(influence, leverage, cluster)
 
 

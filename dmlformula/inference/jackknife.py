@@ -14,6 +14,7 @@ from ..errors import IdentificationError
 from .covariance import cluster_sums
 
 _ROUNDING = 1e-9
+_BATCH_ROWS = 10_000
 
 
 class Leverage(NamedTuple):
@@ -79,16 +80,20 @@ def recentring(
     shared = (2 * np.bincount(of_cell) > cluster.max() + 1)[of_cell]
     others = np.bincount(level, weights)[of_cell] - np.bincount(cell, weights)
     means = cluster_sums(loadings, cell) / np.where(shared & (others > 0), others, np.inf)[:, None]
-    return weights[:, None] * means[cell], shared[cell]
+    change = means[cell]
+    change *= weights[:, None]
+    return change, shared[cell]
 
 
 def _by_size(cluster: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """The clusters of each size, with a row of their rows for each. There are under √(2n) sizes."""
+    """Batches of clusters of one size, with a row of their rows for each."""
     order, sizes = np.argsort(cluster, kind="stable"), np.bincount(cluster)
     starts = np.cumsum(sizes) - sizes
+    # There are under √(2n) sizes.
     for size in np.unique(sizes):
-        which = np.flatnonzero(sizes == size)
-        yield which, order[starts[which, None] + np.arange(size)]
+        alike = np.flatnonzero(sizes == size)
+        for which in np.array_split(alike, min(len(alike), 1 + len(alike) * size // _BATCH_ROWS)):
+            yield which, order[starts[which, None] + np.arange(size)]
 
 
 def _solve(hat: Floats, values: Floats) -> Floats:

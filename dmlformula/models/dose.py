@@ -42,27 +42,37 @@ def response(df: int | None, design: Design, fit: CrossFit) -> Estimate:
     # Every other knot serves the changes of shape, so that the curve stays a spline on all.
     few = np.append(knots[:-2:2], knots[-1]) if len(knots) > 5 else knots[[0, -1]]
 
-    def terms(at: Floats, x: Floats, derivative: int = 0) -> Floats:
-        own, coarse = (spline_basis(k, at, derivative)[:, 1:] for k in (knots, few))
-        return np.hstack([own, times(coarse, x) if x.shape[1] else x])
+    def bases(at: Floats, derivative: int = 0) -> list[Floats]:
+        return [spline_basis(k, at, derivative)[:, 1:] for k in (knots, few)]
 
-    observed = terms(d, indices)
+    observed = np.hstack([basis, times(bases(d)[1], indices)])
     left, turned = last.span.components(observed, 1e-8)
     coefs = solve_linear(last.span.left(y), left, left)
     # The jackknife allows for the spline's leverage itself.
     if not design.clusters:
         last.span.add(observed, turned, left)
+    del observed
     fit.sample.inflation = last.inflation(np.asarray(coefs.resid), [last.along])
 
-    def averaged(level: Any, change: Floats) -> tuple[Estimate, Floats]:
-        """A mean at the estimated coefficients, and its derivative by them."""
-        own = solve_linear(level + change @ (turned @ coefs.params))
-        return own, fit.sample.mean(change) @ turned
+    own, shapes = np.split(turned @ coefs.params, [basis.shape[1]])
+    by_shape = indices @ shapes.reshape(len(few) - 1, -1).T
+    weighted = fit.sample.weigh(np.column_stack([np.ones(design.n), indices]))
+    weighted /= weighted[:, 0].sum()
 
-    curve = (averaged(design.y, terms(np.full(design.n, k), indices) - observed) for k in knots)
-    means, slopes = zip(averaged(0.0, terms(d, indices, 1)), *curve, strict=True)
-    stacked = Estimate.stack([*means, coefs]).transform(
-        np.concatenate([own.params for own in means]), np.hstack([np.eye(len(means)), slopes])
+    def fitted(at: Floats, derivative: int = 0) -> tuple[Floats, Floats]:
+        """Each row's fit at its own dose or at one for all, and the means of its regressors."""
+        fine, coarse = bases(at, derivative)
+        mass = weighted if len(at) > 1 else weighted.sum(axis=0, keepdims=True)
+        regressors = np.append(mass[:, 0] @ fine, coarse.T @ mass[:, 1:])
+        return fine @ own + np.vecdot(coarse, by_shape), regressors @ turned
+
+    actual, usual = fitted(d)
+    curve = [(design.y - actual + x, mean - usual) for x, mean in map(fitted, knots[:, None])]
+    values, slopes = zip(fitted(d, 1), *curve, strict=True)
+    means = [solve_linear(x) for x in values]
+    moved = coefs.transform(np.zeros(len(means)), slopes)
+    stacked = Estimate.stack([*means, moved]).transform(
+        np.concatenate([mean.params for mean in means]), np.tile(np.eye(len(means)), 2)
     )
     name = design.treatments[0]
     return stacked.named(name, *(f"{name}[{k!r}]" for k in knots.tolist()), resid=coefs.resid)

@@ -7,6 +7,7 @@ random walk.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,17 +17,21 @@ from ...crossfit.crossfit import CrossFit
 from ...data.factors import Grouping
 from ...estimation.estimate import Estimate
 from ...estimation.uncertainty import dependence_of
+from ...runtime.workers import current_workers
 from .regression import Horizon, Regressors
 
 _ALLOWANCE = 1.5
 """In simulations the jackknife's bias was up to three times ((h + 1)/T)² of the greatest response
 so far. With half of that as a further standard error, a 95% interval reaches it."""
+_ROWS_AT_ONCE = 2_000
+"""Only the products of the controls' deviations are needed, so a few units are done at a time."""
 
 
 def without_bias(fit: CrossFit, regressors: Regressors, horizons: Sequence[Horizon]) -> Estimate:
     """The responses by whichever of the two estimators has the shorter intervals."""
     layout, small_sample = fit.design.layout, fit.options.small_sample
-    jackknife = Estimate.stack([_split_panel(x, regressors, small_sample) for x in horizons])
+    each = current_workers().map
+    jackknife = Estimate.stack(each(lambda x: _split_panel(x, regressors, small_sample), horizons))
     periods = np.array(
         [np.bincount(layout.unit, x.rows)[layout.unit[x.rows]].mean() for x in horizons]
     )
@@ -34,7 +39,7 @@ def without_bias(fit: CrossFit, regressors: Regressors, horizons: Sequence[Horiz
     bias = _ALLOWANCE * (greatest.T * (np.arange(1, len(horizons) + 1) / periods) ** 2).T.ravel()
     found = {"the split-panel jackknife": jackknife.named(added_covariance=np.outer(bias, bias))}
     if not any(factor.slopes for factor in layout.factors):
-        forward = [x.solved(small_sample, _forward(x, layout.unit)) for x in horizons]
+        forward = each(lambda x: x.solved(small_sample, _forward(x, layout.unit)), horizons)
         found["forward deviations with past values as instruments"] = Estimate.stack(forward)
 
     def length(name: str) -> float:
@@ -72,20 +77,27 @@ def _forward(horizon: Horizon, unit: Ints) -> list[Floats]:
     2009). The controls are partialled out, with their own past as instruments.
     """
     (y, v, w), rows, span = horizon.left, horizon.rows, horizon.last.span
+    roles, count = np.column_stack([y, v]), span.columns.shape[1]
+    products: Any = 0.0
+    starts = np.unique(np.searchsorted(unit, unit[::_ROWS_AT_ONCE]))
+    for some in map(slice, starts, [*starts[1:], None], strict=True):
+        every = np.hstack([span.columns[some], roles[some], w[some]])
+        forward, backward = _deviations(every, unit[some] - unit[some][0], rows[some])
+        products += backward.T @ (span.weights[some, None] * forward)
+    inverse = np.linalg.pinv(products[:count, :count])
+    roles -= span.columns @ (inverse @ products[:count, count : -w.shape[1]])
+    w = w - span.columns @ (products[-w.shape[1] :, :count] @ inverse).T
+    roles = _deviations(roles, unit, rows)[0]
+    return [roles[:, 0], roles[:, 1:], _deviations(w, unit, rows)[1]]
+
+
+def _deviations(values: Floats, unit: Ints, rows: Mask) -> tuple[Floats, Floats]:
+    """From each unit's later mean, at an even variance, and from its earlier mean."""
     place, count = (x[:, None] for x in _places(unit, rows))
     used, later = rows[:, None] & (place > 1) & (place < count), np.maximum(count - place, 1)
-
-    def so_far(values: Floats) -> Floats:
-        return pd.DataFrame(values * rows[:, None]).groupby(unit).cumsum().to_numpy()
-
-    def forward(values: Floats) -> Floats:
-        after = (sums := so_far(values))[np.flatnonzero(np.diff(unit, append=-1))][unit] - sums
-        return used * (values - after / later) * np.sqrt(later / (later + 1))
-
-    def backward(values: Floats) -> Floats:
-        return used * (values - (so_far(values) - values) / np.maximum(place - 1, 1))
-
-    x, z, weights = forward(span.columns), backward(span.columns), span.weights[:, None]
-    inverse, roles, w = np.linalg.pinv(z.T @ (weights * x)), forward(np.c_[y, v]), backward(w)
-    roles -= x @ (inverse @ (z.T @ (weights * roles)))
-    return [roles[:, 0], roles[:, 1:], w - z @ (inverse.T @ (x.T @ (weights * w)))]
+    so_far = pd.DataFrame(values * rows[:, None], copy=False).groupby(unit).cumsum().to_numpy()
+    after = so_far[np.flatnonzero(np.diff(unit, append=-1))][unit] - so_far
+    return (
+        (values - after / later) * (used * np.sqrt(later / (later + 1))),
+        (values - (so_far - values) / np.maximum(place - 1, 1)) * used,
+    )

@@ -20,6 +20,7 @@ from ...inference.instruments import WEAK_F
 from ...limits import MAX_PARAMETERS
 from ...options import Shared, check_whole, with_shared_options
 from ...results.results import Results
+from ...runtime.workers import current_workers
 from ..model import Model, fit_model
 from .history import Projections
 from .panel import without_bias
@@ -53,10 +54,8 @@ def responses(design: Design, fit: CrossFit) -> Estimate:
     regressors = Regressors(design, along, terms_of(design, fit.nuisances))
 
     # As in ``plr``, each outcome is learned net of a first estimate of the shock's effect.
-    regressions, z = (
-        [regressors.on(rows) for rows in seen],
-        design.z if design.instruments else None,
-    )
+    regressions = current_workers().map(regressors.on, seen)
+    z = design.z if design.instruments else None
     pilots = np.array(
         [
             last.pilot(np.empty((design.n, 0)), y, design.d, np.hstack(expected), z)
