@@ -13,6 +13,7 @@ from scipy.special import expit
 from sklearn.model_selection import KFold
 
 import dmlformula as dml
+from dmlformula.arrays import standardised
 from dmlformula.estimation.remaining_bias import bias_among
 from dmlformula.estimation.span import Span
 from dmlformula.estimation.unshrunk import Unshrunk
@@ -375,3 +376,16 @@ def test_fixed_effects_are_removed_beside_known_nuisances():
 def test_an_arm_without_events_has_a_mean_of_zero():
     data = schools(np.random.default_rng(18), 600).eval("event = z & (x0 > 0)")
     assert dml.irm("event ~ z | x0 + x1", data, estimand="apo", n_rep=1).params.iloc[0] == 0
+
+
+def test_the_order_of_two_ways_of_clustering_does_not_decide_whether_a_bias_is_found():
+    rng = np.random.default_rng(0)
+    firm, year = np.divmod(np.arange(2000), 20)
+    # Both residuals share the years' shocks, which the regressors also have: no bias, but noise.
+    shocks = rng.standard_normal((20, 12))[year]
+    x, (v, u) = standardised(shocks[:, 2:]), shocks[:, :2].T + rng.standard_normal((2, 2000))
+    first, second = (
+        bias_among(Span(np.ones(2000), None, ways), x, v - v.mean(), u - u.mean())[1]
+        for ways in ([firm, year], [year, firm])
+    )
+    assert first == second and abs(first) < 3

@@ -14,10 +14,18 @@ def bias_among(span: Span, regressors: Floats, along: Floats, resid: Floats) -> 
 
     It is the product of two residuals' coefficients on them, without each unit's product with
     itself: a second-order U-statistic, as in Liu, Mukherjee and Robins (2020). It needs no inverse,
-    so the regressors may outnumber the rows.
+    so the regressors may outnumber the rows. Of two ways of clustering, the one with the smaller t
+    counts.
     """
-    columns = span.left(regressors)
-    first, second = span.sums(columns, along), span.sums(columns, resid)
+    columns, ways = span.left(regressors), range(len(span.clusters) or 1)
+    found = (_bias(span, columns, along, resid, way) for way in ways)
+    return min(found, key=lambda bias: abs(bias[1]))
+
+
+def _bias(
+    span: Span, columns: Floats, along: Floats, resid: Floats, way: int
+) -> tuple[float, float]:
+    first, second = span.sums(columns, along, way), span.sums(columns, resid, way)
     own = np.einsum("ij,ij->i", first, second)
     total = first.sum(axis=0) @ second.sum(axis=0) - own.sum()
     variance = _paired(first, second) - own @ own
@@ -25,7 +33,7 @@ def bias_among(span: Span, regressors: Floats, along: Floats, resid: Floats) -> 
     lengths = np.einsum("ij,ij->i", rooted, rooted)
     # The regressors' mean eigenvalue, which is one if they are orthonormal.
     scale = (_paired(rooted, rooted) - lengths @ lengths) / (lengths.sum() + 1e-300)
-    error = np.linalg.norm(span.sums(resid[:, None], along))
+    error = np.linalg.norm(span.sums(resid[:, None], along, way))
     if min(variance, scale, error) <= 0 or lengths.sum() < 1e-10:
         return 0.0, 0.0
     return total / scale / error, total / np.sqrt(variance)
