@@ -33,7 +33,7 @@ def net_of_effects(fit: CrossFit, requests: Sequence[Request]) -> list[Floats]:
     learned = [r for r in requests if design.has_view(WITHIN) and not fit.is_known(r.role)]
     plenty = learned and design.n > _PLENTY and design.x.names == design.controls(WITHIN).names
     in_levels = [r for r in requests if not (plenty and r in learned)]
-    errors = [r.target - values for r, values in zip(in_levels, fit.each(in_levels), strict=True)]
+    errors = _less([r.target for r in in_levels], fit.each(in_levels))
     if effects is None:
         return errors
     left = dict(zip(in_levels, effects.absorb_each(errors), strict=True))
@@ -87,11 +87,9 @@ def _within(fit: CrossFit, effects: Effects, requests: Sequence[Request]) -> lis
         variances = np.hstack([mean((own - mean(own)) ** 2) for own in demeaned])
         newest = zip(fit.nuisances[-len(variances) :], variances, strict=True)
         fit.nuisances[-len(variances) :] = [n._replace(variance=float(v)) for n, v in newest]
-        fitted = list(map(np.subtract, learned, lines, strict=True))
+        fitted = _less(learned, lines)
         within = effects.absorb_each(fitted)
-        return list(map(np.subtract, demeaned, within, strict=True)), list(
-            map(np.subtract, fitted, within, strict=True)
-        )
+        return _less(demeaned, within), _less(fitted, within)
 
     shown, hidden = len(fit.nuisances), min(effects.rank / design.n, 0.5)
     if design.n > _PLENTY:
@@ -109,6 +107,10 @@ def _within(fit: CrossFit, effects: Effects, requests: Sequence[Request]) -> lis
     fit.notes.append(note)
     del fit.nuisances[shown:]
     return learn([own + m / (1 - hidden) for own, m in zip(demeaned, means, strict=True)])[0]
+
+
+def _less(values: Sequence[Floats], parts: Sequence[Any]) -> list[Floats]:
+    return [own - part for own, part in zip(values, parts, strict=True)]
 
 
 def _means_of_lines(fit: CrossFit, effects: Effects, demeaned: list[Floats]) -> list[Any]:

@@ -33,7 +33,8 @@ def send_folds(learner: Learner, x: Controls, job: Job, remote: Callable[..., It
     leaves = [leaf for leaf in _leaves(learner, x, job) if work_key(*leaf) not in job.done]
     if not leaves or len(job.folds.tested()) < 2:
         return
-    by_fold = list(remote(partial(_one_fold, leaves, replace(job, done={})), len(job.folds)))
+    task = partial(_on_fold, partial(_predicted, leaves), replace(job, done={}))
+    by_fold = list(remote(task, len(job.folds)))
     for leaf, each in zip(leaves, zip(*by_fold, strict=True), strict=True):
         job.done[work_key(*leaf)] = Predicted(
             [own.folds[fold] for fold, own in enumerate(each)],
@@ -42,9 +43,12 @@ def send_folds(learner: Learner, x: Controls, job: Job, remote: Callable[..., It
         )
 
 
-def _one_fold(leaves: list[Leaf], job: Job, fold: int, workers: Workers) -> list[Predicted]:
-    own = replace(job.testing_only(fold), workers=workers, done={})
-    return [predict(*leaf, own) for leaf in leaves]
+def _on_fold[R](task: Callable[[Job], R], job: Job, fold: int, workers: Workers) -> R:
+    return task(replace(job.testing_only(fold), workers=workers, done={}))
+
+
+def _predicted(leaves: list[Leaf], job: Job) -> list[Predicted]:
+    return [predict(*leaf, job) for leaf in leaves]
 
 
 def fit_folds_apart(learner: Learner, x: Controls, job: Job) -> tuple[list[Predictor], Predicted]:
@@ -55,7 +59,7 @@ def fit_folds_apart(learner: Learner, x: Controls, job: Job) -> tuple[list[Predi
     if job.workers.remote is None:
         fitted = _fitted(leaves, every)
     else:
-        sent = job.workers.remote(partial(_one_fitted, leaves, every), len(folds))
+        sent = job.workers.remote(partial(_on_fold, partial(_fitted, leaves), every), len(folds))
         fitted = [
             ([own[0] for own, _ in each], [complaint for _, told in each for complaint in told])
             for each in zip(*sent, strict=True)
@@ -92,7 +96,3 @@ def _fitted(leaves: list[Leaf], job: Job) -> list[tuple[list[Predictor], list[Co
         due = [j for j, (leaf, _) in enumerate(leaves) if leaf.reuses_others == later]
         found |= dict(zip(due, job.workers.map(fit, [leaves[j] for j in due]), strict=True))
     return [found[j] for j in range(len(leaves))]
-
-
-def _one_fitted(leaves: list[Leaf], job: Job, fold: int, workers: Workers) -> Any:
-    return _fitted(leaves, replace(job.testing_only(fold), workers=workers, done={}))

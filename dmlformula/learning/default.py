@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from ..arrays import spread_rows
 from ..data.controls import Controls
 from .base import Job, Learner, Predictor, side_by_side
 from .boosted_lasso import BoostedLasso
@@ -34,7 +35,8 @@ class Default(Named):
         Each is scaled by its likely effect, in standard deviations of the noise.
         """
         fold, no_rows = job.folds.tested()[0], x.take(np.arange(0))
-        rows = job.folds.train_rows(fold)[:10_000]
+        train = job.folds.train_rows(fold)
+        rows = train[spread_rows(len(train), 10_000)]
         found: list[Predictor] = []
         for target, values in enumerate(job.targets.T):
             lasso = lasso_fits(x, job)[fold, target]

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -28,10 +28,13 @@ from ..runtime.caller import caller_scope, warn_caller
 from . import storage
 from .estimates import Estimates
 from .sensitivity import Sensitivity
-lazy from ..partitioned.scan import Scan
 lazy from ..report import diagnostic_plots, plots
 lazy from .individual import IndividualEffects
 lazy from .policy import Policy
+
+if TYPE_CHECKING:
+    # A lazy import would be resolved when the dataclass reads its annotations.
+    from ..partitioned.scan import Scan
 
 _FAMILIES: dict[str, type[Results]] = {}
 
