@@ -111,12 +111,14 @@ class Report:
     def as_latex(self) -> str:
         """LaTeX that needs the booktabs package."""
         blocks = [rf"\textbf{{{escape_latex(self.title)}}}"] if self.title else []
-        blocks += [latex_tabular(grid) for grid in self.grids]
+        tables, width = [latex_tabular(grid) for grid in self.grids], r"0.9\linewidth"
+        if self.notes and len(tables) == 1:
+            # Notes are as wide as the table above them, unless it is too narrow to read them in.
+            tables, width = [f"\\sbox0{{{tables[0]}}}\\usebox0"], r"\ifdim\wd0>27em\wd0\else27em\fi"
+        blocks += tables
         if self.notes:
             notes = " \\par\n".join(escape_latex(note) for note in self.notes)
-            # A one-line note under a narrow table would otherwise start far to its left.
-            align = r"\centering" if len(self.notes) == len(self.grids) == 1 else ""
-            blocks.append(rf"\parbox{{0.9\linewidth}}{{{align}\footnotesize {notes}}}")
+            blocks.append(rf"\parbox{{{width}}}{{\footnotesize {notes}}}")
         return "\\begin{center}\n" + "\n\\par\\medskip\n".join(blocks) + "\n\\end{center}"
 
     def as_markdown(self) -> str:
