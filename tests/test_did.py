@@ -414,3 +414,20 @@ def test_the_simple_average_weights_each_cell_by_its_cohorts_size():
 def test_uneven_waves_are_noted(periods, uneven):
     result = dml.did("y ~ d | 1", DATA.assign(time=pd.Index(periods)[DATA.time - 1]), **KEYS)
     assert ("unevenly spaced" in flat(result)) == uneven
+
+
+@pytest.mark.parametrize("absorb", [None, "region"])
+def test_the_default_weighs_only_the_units_that_trimming_keeps(quiet, absorb):
+    rng = np.random.default_rng(0)
+    x, noise = rng.standard_normal((2, 3000))
+    p = 1 / (1 + np.exp(-2.5 * x))
+    d = rng.random(3000) < p
+    units = pd.DataFrame({"unit": range(3000), "x": x, "region": rng.integers(5, size=3000)})
+    data = pd.concat(
+        [units.assign(time=0, d=False, y=0), units.assign(time=1, d=d, y=d + x + noise)]
+    )
+    kept = p[(p > 0.1) & (p < 0.9)]
+    efficient = np.sqrt(np.sum(kept / (1 - kept))) / kept.sum()
+    result = dml.did("y ~ d | x", data, unit="unit", time="time", trim=0.1, absorb=absorb, n_rep=1)
+    assert result.bse.iloc[0] == pytest.approx(efficient, rel=0.1)
+    assert result.params.iloc[0] == pytest.approx(1, abs=3 * efficient)

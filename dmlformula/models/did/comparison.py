@@ -12,6 +12,7 @@ from ...crossfit.overlap import with_level_effects
 from ...crossfit.requests import Nuisance, Request, mean_of, probability_of
 from ...crossfit.sample import Sample
 from ...data.controls import Controls
+from ...errors import IdentificationError
 from ...estimation.arms import ArmRegression, can_pool
 from ...estimation.span import Span
 from ...estimation.unshrunk import Unshrunk
@@ -128,8 +129,11 @@ def compared(
     if learned is not None or effects is not None:
         p, kept = fit.bound(design.treatments[0], p, divides=[0])
     inside = True if kept is None else kept
+    check_some_kept(cell, arm & inside)
+    w = w * inside
+    effects = effects and effects.reweighted(w)
     if _pools(fit, cell) and not _separated(design.controls(cell.view).take(rows), arm, m):
-        regression = _regression(fit, cell, rows, p, effects, learned)
+        regression = _regression(fit, cell, rows, p, w, effects, learned)
         labels = comparison.group.label, cell.treated.label
         both = regression.learn(name, " or ".join(labels), labels, y)
     else:
@@ -140,10 +144,8 @@ def compared(
         if effects is None:
             signal = Assignment(arm, p).signal(y[rows], {0: g}, _ON_TREATED)
             return Lead(signal, inside, 1.0, p, y[rows], g)
-        regression, both = (
-            _regression(fit, cell, rows, p, effects, learned),
-            np.column_stack([g, g]),
-        )
+        regression = _regression(fit, cell, rows, p, w, effects, learned)
+        both = np.column_stack([g, g])
         regression.add_arms()
     means = regression.mended(y[rows], both)
     assignment = Assignment(regression.code, p, regression)
@@ -155,6 +157,12 @@ def compared(
         scale = scale if taken is None else scale * taken
     signal = assignment.signal(y[rows], means, _ON_TREATED)
     return Lead(signal, inside, scale, p, y[rows], means[0])
+
+
+def check_some_kept(cell: Cell, treated: Mask) -> None:
+    """Refuse a trimming that keeps none of the ``treated`` rows."""
+    if not treated.any():
+        raise IdentificationError(f"`trim` leaves no rows of {cell.treated.label}.")
 
 
 def _own_model(
@@ -185,14 +193,13 @@ def _regression(
     cell: Cell,
     rows: Ints,
     p: Floats,
+    weights: Floats,
     effects: Effects | None,
     learned: Nuisance | None,
 ) -> ArmRegression:
     design, code = fit.design, cell.treated.rows[rows].astype(int)
     clusters = [pd.factorize(cluster[rows])[0] for cluster in design.clusters]
     # A panel's units are its rows by now.
-    span = Span(design.row_weights[rows], effects, [x for x in clusters if x.max() + 1 < len(rows)])
+    span = Span(weights, effects, [x for x in clusters if x.max() + 1 < len(rows)])
     last = Unshrunk(span, design.controls(cell.view).take(rows), code - p[:, 1])
-    return ArmRegression(
-        fit, last, rows, code, p, [learned] if learned else [], span.weights, cell.view
-    )
+    return ArmRegression(fit, last, rows, code, p, [learned] if learned else [], weights, cell.view)

@@ -9,12 +9,11 @@ from ...arrays import Floats, Mask
 from ...crossfit.crossfit import CrossFit
 from ...crossfit.requests import Nuisance, Request
 from ...data.design import Design
-from ...errors import IdentificationError
 from ...estimation.estimate import Estimate
 from ...estimation.solvers import solve_linear
 from ...inference.rare_events import EVENTS, unseen_variance
 from .cells import Cell
-from .comparison import Lead, compared, requests_for
+from .comparison import Lead, check_some_kept, compared, requests_for
 from .small_cohorts import small_cohort_covariance
 
 
@@ -66,8 +65,7 @@ def _signal(fit: CrossFit, cell: Cell, fitted: dict[Hashable, Nuisance]) -> Sign
             kept[rows] &= lead.kept
         if np.ndim(lead.scale):
             scale[rows] = np.maximum(scale[rows], lead.scale)
-    if not (kept & cell.treated.rows).any():
-        raise IdentificationError(f"`trim` leaves no rows of {cell.treated.label}.")
+    check_some_kept(cell, kept & cell.treated.rows)
     return Signal(cell, kept * total, kept, scale, leads)
 
 
