@@ -228,3 +228,16 @@ def test_the_defaults_r2_within_levels_is_that_of_least_squares_on_lines():
     )
     shown = [f.diagnostics.query("nuisance == 'E[d|X] (demeaned)'").r2.iloc[0] for f in fits]
     assert shown[0] == pytest.approx(shown[1], abs=0.1)
+
+
+def test_trimming_within_levels_is_like_dropping_the_rows_beforehand(quiet):
+    rng = np.random.default_rng(0)
+    level, place = np.divmod(np.arange(4000), 8)
+    x, noise = rng.standard_normal((2, 4000))
+    data = pd.DataFrame({"g": level, "x": x, "d": place % 2, "p": np.where(place < 4, 0.5, 0.05)})
+    data["y"] = data.d + x + 3 * np.sin(level) + noise
+    options = {"learner": {"outcome": "linear", "treatment": dml.Known("p")}, "n_rep": 1}
+    trimmed = dml.irm("y ~ d | x", data, absorb="g", trim=0.1, **options)
+    dropped = dml.irm("y ~ d | x", data[place < 4], absorb="g", **options)
+    assert trimmed.params["d"] == pytest.approx(dropped.params["d"], abs=0.005)
+    assert trimmed.bse["d"] == pytest.approx(dropped.bse["d"], rel=0.01)

@@ -14,6 +14,9 @@ from ..arrays import Floats, Ints, Mask
 from ..crossfit.arms import in_every_arm
 from ..crossfit.crossfit import CrossFit
 from ..crossfit.requests import Nuisance, mean_of
+from ..data.design import Design
+from ..fixed_effects.effects import Effects
+from ..fixed_effects.removal import inflation
 from ..learning.default import MANY_ROWS
 from .residuals import residuals
 from .unshrunk import Unshrunk, net_name, terms_of
@@ -43,6 +46,8 @@ class ArmRegression:
         The rows' weights in the arms' means.
     observed : ndarray or None
         The rows that have the outcome, if not all do. The means are still those of all rows.
+    restored : ndarray or 1
+        What makes up for the fixed effects' leverage, as far as the design does not already.
     """
 
     fit: CrossFit
@@ -54,6 +59,7 @@ class ArmRegression:
     weights: Floats
     view: str = ""
     observed: Mask | None = None
+    restored: Floats | float = 1.0
     _by_arm: list[Callable[[int], Floats]] = field(default_factory=list)
     _arm_columns: slice = field(init=False)
 
@@ -72,7 +78,8 @@ class ArmRegression:
         seen = weights if observed is None else weights * observed
         last = Unshrunk.on(fit.design, (code == rarest) - p[:, rarest], seen)
         earlier = earlier or list(fit.nuisances)
-        return cls(fit, last, np.arange(len(code)), code, p, earlier, weights, observed=observed)
+        rows, restored = np.arange(len(code)), _for_fewer_rows(fit.design, last.span.effects)
+        return cls(fit, last, rows, code, p, earlier, weights, "", observed, restored)
 
     @property
     def count(self) -> int:
@@ -198,4 +205,13 @@ class ArmRegression:
 
     def inflation(self, resid: Floats, weights: Sequence[Floats]) -> Floats:
         """What scales each row's influence for its leverage, given each parameter's weights."""
-        return self.last.inflation(resid, weights, self._arm_columns)
+        return self.restored * self.last.inflation(resid, weights, self._arm_columns)
+
+
+def _for_fewer_rows(design: Design, effects: Effects | None) -> Floats | float:
+    """Trimming leaves a level fewer rows, so its effect takes more of each one's residual."""
+    if effects is None or effects is design.effects or design.absorbed is None:
+        return 1.0
+    before = design.absorbed.inflation
+    after = inflation(effects, range(len(effects.blocks)), design.clusters)
+    return 1.0 if before is None or after is None else after / np.where(before > 0, before, np.inf)

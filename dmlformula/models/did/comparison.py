@@ -152,9 +152,6 @@ def compared(
     scale = regression.inflation(
         assignment.residual(y[rows], means), [assignment.weights(_ON_TREATED)]
     )
-    if effects is not None:
-        taken = inflation(effects, range(len(effects.blocks)), regression.last.span.clusters)
-        scale = scale if taken is None else scale * taken
     signal = assignment.signal(y[rows], means, _ON_TREATED)
     return Lead(signal, inside, scale, p, y[rows], means[0])
 
@@ -202,4 +199,6 @@ def _regression(
     # A panel's units are its rows by now.
     span = Span(weights, effects, [x for x in clusters if x.max() + 1 < len(rows)])
     last = Unshrunk(span, design.controls(cell.view).take(rows), code - p[:, 1])
-    return ArmRegression(fit, last, rows, code, p, [learned] if learned else [], weights, cell.view)
+    taken = inflation(effects, range(len(effects.blocks)), span.clusters) if effects else None
+    earlier, restored = [learned] if learned else [], 1.0 if taken is None else taken
+    return ArmRegression(fit, last, rows, code, p, earlier, weights, cell.view, restored=restored)
